@@ -1,0 +1,87 @@
+"""Resizing and warping of score maps and label maps."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+BAND_ELEMENTS = 2**22  # the most scores that are enlarged at once on a CPU
+
+
+def bilinear(maps: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
+    return F.interpolate(maps, tuple(size), mode="bilinear", align_corners=align_corners)
+
+
+def nearest(labels: Tensor, size: Sequence[int]) -> Tensor:
+    """The value at each cell's centre, of uint8 or bool maps (N, H, W)."""
+    resized = F.interpolate(labels[:, None].to(torch.uint8), tuple(size), mode="nearest-exact")
+    return resized[:, 0].to(labels.dtype)
+
+
+def warp(maps: Tensor, theta: Tensor, size: Sequence[int], mode: str = "bilinear", align_corners: bool = False) -> Tensor:
+    """A view of `maps` (N, C, h, w). `theta` (N, 2, 3) takes its coordinates, from −1 to 1, to theirs."""
+    grid = F.affine_grid(theta, [len(maps), 1, *size], align_corners=align_corners)
+    return F.grid_sample(maps.float(), grid, mode, "border", align_corners)
+
+
+def shrunk_one_hot(labels: Tensor, classes: int, size: Sequence[int], align_corners: bool) -> Tensor:
+    """(N, C, h, w): the bilinear shrinking of one-hot labels (N, H, W), from the four pixels that each cell reads."""
+    rows, row_shares = _taps(labels.shape[1], size[0], align_corners, labels.device)
+    columns, column_shares = _taps(labels.shape[2], size[1], align_corners, labels.device)
+    corners = labels[:, rows[:, None, :, None], columns[None, :, None, :]].flatten(1, 2)
+    shares = (row_shares[:, None, :, None] * column_shares[None, :, None, :]).flatten(0, 1)
+    indices = torch.arange(classes, device=labels.device).view(-1, 1, 1, 1)
+    return ((corners[:, None] == indices) * shares).sum(2)
+
+
+def upsampled_argmax(scores: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
+    """The uint8 arg-max (N, H, W) of bilinearly resized scores, in bounded memory.
+
+    A class that wins at both ends of a line wins all along it. So after the width is resized, scores are
+    interpolated only below pixels whose winner differs from that of the next row.
+    """
+    labels = scores.new_empty(len(scores), *size, dtype=torch.uint8)
+    for band, wide, (above, below), share in _bands(scores, size, align_corners):
+        winners = wide.max(-1).indices.to(torch.uint8)
+        labels[:, band] = winners[:, above]
+        image, row, column = (labels[:, band] != winners[:, below]).nonzero(as_tuple=True)
+        pixels, first = wide.flatten(0, 2), image * wide.shape[1] * size[1] + column
+        upper, lower = (pixels.index_select(0, first + rows[row] * size[1]) for rows in (above, below))
+        labels[image, row + band.start, column] = upper.lerp_(lower, share[row, None]).max(-1).indices.to(torch.uint8)
+    return labels
+
+
+def upsampled_confidence(scores: Tensor, size: Sequence[int], align_corners: bool, are_logits: bool) -> Tensor:
+    """The largest probability (N, H, W) of bilinearly resized scores, in bounded memory."""
+    confidence = scores.new_empty(len(scores), *size)
+    for band, wide, (above, below), share in _bands(scores, size, align_corners):
+        planes = wide.permute(0, 1, 3, 2).contiguous()
+        full = planes[:, above].lerp_(planes[:, below], share[:, None, None])
+        top = full.amax(2, keepdim=True)
+        confidence[:, band] = 1 / full.sub_(top).exp_().sum(2) if are_logits else top[:, :, 0]
+    return confidence
+
+
+def _bands(scores: Tensor, size: Sequence[int], align_corners: bool) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
+    """Per band of output rows: the rows (N, h, W, C) that it reads, each row's two sources, and the lower's share."""
+    (count, classes, rows, _), (height, width) = scores.shape, size
+    scores = scores.contiguous(memory_format=torch.channels_last)
+    taps, shares = _taps(rows, height, align_corners, scores.device)
+    most = BAND_ELEMENTS * (1 if scores.is_cpu else 32)
+    step = max(1, most // (count * classes * width))
+    scale = rows / height
+    for top in range(0, height, step):
+        band = slice(top, top + step)
+        first, last = max(0, int(top * scale) - 2), min(rows, int((top + step) * scale) + 3)
+        wide = bilinear(scores[:, :, first:last], (last - first, width), align_corners)
+        yield band, wide.permute(0, 2, 3, 1).contiguous(), taps[:, band] - first, shares[1, band]
+
+
+def _taps(old: int, new: int, align_corners: bool, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The two old positions (2, new) that each new position of a linear resize reads, and their shares."""
+    steps = torch.arange(new, device=device)
+    position = steps * ((old - 1) / max(new - 1, 1)) if align_corners else (steps + 0.5) * (old / new) - 0.5
+    position = position.clamp(0, old - 1)
+    before, share = position.long(), position.frac()
+    return torch.stack([before, (before + 1).clamp(max=old - 1)]), torch.stack([1 - share, share])
