@@ -1,0 +1,30 @@
+"""Decoding and encoding beside the main thread."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+from tqdm import tqdm
+
+from uda_seg import ranks
+
+T = TypeVar("T")
+R = TypeVar("R")
+MOST_THREADS = 8
+
+
+def read_ahead(function: Callable[[T], R], items: Iterable[T], label: str | None = None, ahead: int | None = None) -> Iterator[R]:
+    """`map` on threads, in order, with at most `ahead` results waiting. A `label` adds a progress bar."""
+    ahead = ahead or min(MOST_THREADS, torch.get_num_threads() + 1)
+    total = len(items) if isinstance(items, Sized) else None
+    hidden = True if label is None or ranks.rank() else None
+    waiting: deque[Future[R]] = deque()
+    with ThreadPoolExecutor(ahead) as threads:
+        for item in tqdm(items, label, total, leave=False, disable=hidden, delay=1):
+            waiting.append(threads.submit(function, item))
+            if len(waiting) > ahead:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()

@@ -1,0 +1,99 @@
+"""Showing the network rare classes more often than uniform sampling would."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+from PIL import Image
+
+from uda_seg.data.classes import Pixels
+from uda_seg.data.domain import Domain
+from uda_seg.data.label_map import LabelMap
+from uda_seg.data.listing import Sample
+from uda_seg.data.parallel import read_ahead
+from uda_seg.data.views import View
+from uda_seg.errors import UserError, require_range
+from uda_seg.files import atomic, cache_folder, digest, stamp
+
+Counts = NDArray[np.int64]
+
+
+class Sampling(Protocol):
+    def choose(self, rng: Generator, counts: Counts) -> tuple[int, int]:
+        """An image and the class that it is wanted for, from each image's pixels per class (images, C)."""
+
+    def place(self, rng: Generator, labels: Pixels, wanted: int, draw: Callable[[], View]) -> View:
+        """A view that shows the wanted class. `draw` gives a random one."""
+
+
+@dataclass(frozen=True)
+class RareClassSampling:
+    """DAFormer's: P(c) = softmax((1 − f_c) / T), then any image with over `min_pixels` of class c."""
+
+    temperature: float = 0.01
+    min_pixels: int = 3000
+    min_crop_ratio: float = 0.5
+
+    def __post_init__(self) -> None:
+        require_range("sampling.temperature", self.temperature, 1e-6)
+
+    def choose(self, rng: Generator, counts: Counts) -> tuple[int, int]:
+        eligible = counts > self.min_pixels
+        if not eligible.any():
+            raise UserError(f"No mask has over {self.min_pixels} pixels of a class. Lower sampling.min_pixels.")
+        logits = np.where(eligible.any(0), (1 - counts.sum(0) / counts.sum()) / self.temperature, -np.inf)
+        wanted = _draw(rng, np.exp(logits - logits.max()))
+        return _draw(rng, eligible[:, wanted]), wanted
+
+    def place(self, rng: Generator, labels: Pixels, wanted: int, draw: Callable[[], View]) -> View:
+        for _ in range(10):
+            view = draw()
+            if np.count_nonzero(view.labels(labels) == wanted) > self.min_pixels * self.min_crop_ratio:
+                return view
+        return draw()
+
+
+@dataclass(frozen=True)
+class BalancedSampling:
+    """Any class with equal chance, then any of its pixels in the data set, then a crop around that pixel.
+
+    It has no threshold to fit to the images' size.
+    """
+
+    def choose(self, rng: Generator, counts: Counts) -> tuple[int, int]:
+        wanted = _draw(rng, counts.any(0))
+        return _draw(rng, counts[:, wanted]), wanted
+
+    def place(self, rng: Generator, labels: Pixels, wanted: int, draw: Callable[[], View]) -> View:
+        pixels = np.flatnonzero(labels == wanted)
+        if not len(pixels):  # the class was lost in shrinking
+            return draw()
+        row, column = divmod(int(rng.choice(pixels)), labels.shape[1])
+        return draw().around(rng, row / labels.shape[0], column / labels.shape[1])
+
+
+def _draw(rng: Generator, weights: NDArray[np.number | np.bool_]) -> int:
+    return int(rng.choice(len(weights), p=weights / weights.sum()))
+
+
+def pixels_per_class(labels: Pixels, classes: int) -> Counts:
+    return np.array(Image.fromarray(labels).histogram()[:classes], np.int64)
+
+
+def count_classes(domain: Domain, samples: list[Sample], mapper: LabelMap, classes: int) -> Counts:
+    """(images, C): each mask's pixels per class at its native size. Kept in the user's cache."""
+    stamps = [(sample.label, stamp(Path(str(sample.label)))) for sample in samples]
+    path = cache_folder("class_counts") / f"{digest(stamps, mapper, domain.label_channel, classes)}.npy"
+    if path.exists():
+        return np.asarray(np.load(path))
+    rows = read_ahead(lambda sample: pixels_per_class(mapper(domain.read_mask(sample)), classes), samples, "Counting classes")
+    counts = np.stack(list(rows))
+    if not counts.any():
+        raise UserError(f"Every pixel of {samples[0].label} and the masks beside it is ignored. Correct label_map.")
+    with atomic(path) as file:
+        np.save(file, counts)
+    return counts
