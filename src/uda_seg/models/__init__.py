@@ -1,0 +1,1 @@
+"""Backbones, heads, and the Segmenter that joins them."""

@@ -1,0 +1,132 @@
+"""The one network class: pixels in, logits and features out."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.resources import files
+from typing import Any, NamedTuple, Self
+
+import torch
+import yaml
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from uda_seg.data.classes import checked_classes
+from uda_seg.errors import UserError, require_choice, require_range
+from uda_seg.models.base import Backbone, Head
+from uda_seg.models.registry import build_part
+from uda_seg.ops.resize import bilinear
+
+
+class Output(NamedTuple):
+    logits: Tensor  # float32, at the head's stride
+    features: Tensor  # the backbone's deepest map
+    embedding: Tensor  # what the head classifies
+
+
+class Segmenter(nn.Module):
+    """Takes RGB pixels (N, 3, H, W) from 0 to 255, and normalises them as its initial weights expect.
+
+    `batch_norm` is how the backbone's layers train: `trained`; `fixed_affine`, with batch statistics but
+    no gradient for scale and shift; or `fixed`. `frozen` is the share of its layers, from the input on,
+    that do not train. `checkpointing` recomputes its activations to save memory.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        classes: Sequence[str],
+        backbone: Mapping[str, Any],
+        head: Mapping[str, Any],
+        *,
+        pretrained: bool | str = True,
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
+        align_corners: bool = False,
+        batch_norm: str = "trained",
+        frozen: float = 0.0,
+        checkpointing: bool = False,
+    ) -> None:
+        super().__init__()
+        require_choice("model.batch_norm", batch_norm, ["trained", "fixed_affine", "fixed"])
+        require_range("model.frozen", frozen, 0, 1)
+        self.classes, self.align_corners, self.batch_norm = checked_classes(classes), align_corners, batch_norm
+        self.backbone = build_part(Backbone, backbone, pretrained=pretrained)
+        self.head = build_part(Head, head, channels=self.backbone.channels, classes=len(self.classes))
+        self.autocast: torch.dtype | None = None
+        self.checkpointing = checkpointing
+        scaling = {"mean": list(mean or self.backbone.mean), "std": list(std or self.backbone.std)}
+        for name, values in scaling.items():
+            self.register_buffer(name, torch.tensor(values).float().view(3, 1, 1), persistent=False)
+        self.spec = {"classes": list(self.classes), "backbone": dict(backbone), "head": dict(head)}
+        self.spec |= scaling | {"align_corners": align_corners}
+        self._freeze(frozen)
+        if checkpointing:
+            self._save_memory()
+        for module in self.modules():
+            if isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
+                module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.train()
+
+    def forward(self, images: Tensor) -> Output:
+        pixels = (images.contiguous(memory_format=torch.channels_last) - self.mean) / self.std
+        with torch.autocast(images.device.type, self.autocast, enabled=self.autocast is not None):
+            features = self.backbone(pixels)
+            logits, embedding = self.head(features)
+        return Output(logits.to(pixels.dtype), features[-1], embedding)
+
+    def resize(self, maps: Tensor, size: Sequence[int]) -> Tensor:
+        """Resizes this network's maps, with the alignment that it was trained with."""
+        return bilinear(maps, size, self.align_corners)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self.batch_norm == "fixed":
+            for norm in _batch_norms(self.backbone):
+                norm.eval()
+        return self
+
+    @contextmanager
+    def holding_statistics(self) -> Iterator[None]:
+        """Keeps a recomputed pass from moving the running statistics a second time."""
+        norms = [(norm, norm.momentum) for norm in _batch_norms(self.backbone)]
+        for norm, _ in norms:
+            norm.momentum = 0.0
+        try:
+            yield
+        finally:
+            for norm, momentum in norms:
+                norm.momentum = momentum
+
+    def _freeze(self, share: float) -> None:
+        layers = self.backbone.layers() if share else []
+        for layer in layers[: round(share * len(layers))]:
+            for parameter in layer:
+                parameter.requires_grad_(False)
+        if self.batch_norm != "trained":
+            for norm in _batch_norms(self.backbone):
+                norm.requires_grad_(False)
+
+    def _save_memory(self) -> None:
+        try:
+            self.backbone.save_memory()
+        except (NotImplementedError, AssertionError) as error:
+            raise UserError("This backbone has no activation checkpointing. Leave out model.checkpointing.") from error
+
+
+def _batch_norms(module: nn.Module) -> list[_BatchNorm]:
+    return [part for part in module.modules() if isinstance(part, _BatchNorm)]
+
+
+def model_presets() -> dict[str, dict[str, Any]]:
+    """The files of the `model` config group, by name."""
+    presets = (files("uda_seg") / "conf" / "model").iterdir()
+    return {file.name.removesuffix(".yaml"): yaml.safe_load(file.read_bytes()) for file in presets if file.name.endswith(".yaml")}
+
+
+def build_model(name: str, classes: Sequence[str], **options: Any) -> Segmenter:
+    """A model as `model=NAME` gives it. `options` replace its keys."""
+    presets = model_presets()
+    require_choice("model", name, sorted(presets))
+    return Segmenter(classes, **presets[name] | options)

@@ -1,0 +1,66 @@
+"""Any of timm's networks as a backbone."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from uda_seg.errors import UserError, suggest
+from uda_seg.models.base import Backbone
+from uda_seg.models.weights import read_tensors, state_dict_in, weights_file
+from uda_seg.ops.resize import bilinear
+
+# The families of transformers that can resize their position embeddings to any input.
+FLEXIBLE = (".vision_transformer", ".eva", ".deit")
+
+
+class TimmBackbone(Backbone):
+    """The last `levels` feature maps of the timm model `name`. `options` go to `timm.create_model`."""
+
+    def __init__(self, name: str, levels: int = 1, options: dict[str, Any] | None = None, pretrained: bool | str = False) -> None:
+        super().__init__()
+        self.net = _create(name.removeprefix("timm/"), options or {}, pretrained)
+        if not hasattr(self.net, "forward_intermediates"):
+            raise UserError(f"timm's {name} does not give its feature maps. Choose another model.backbone.name.")
+        self.mean, self.std = ([255 * value for value in self.net.pretrained_cfg[key]] for key in ("mean", "std"))
+        self.patch = self.net.patch_embed.patch_size[0] if getattr(self.net, "dynamic_img_size", False) else None
+        self.levels = levels
+        with torch.no_grad():
+            self.channels = [maps.shape[1] for maps in self.eval()(torch.zeros(1, 3, 224, 224))]
+        self.train()
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        if self.patch:
+            size = [(side + self.patch - 1) // self.patch * self.patch for side in images.shape[2:]]
+            if torch.compiler.is_exporting() or size != list(images.shape[2:]):
+                images = bilinear(images, size, align_corners=False)
+        return list(self.net.forward_intermediates(images, indices=self.levels, norm=True, intermediates_only=True))
+
+    def layers(self) -> list[list[nn.Parameter]]:
+        from timm.models import group_parameters
+
+        groups = group_parameters(self.net, self.net.group_matcher(coarse=False), values=True)
+        return [groups[depth] for depth in sorted(groups)]
+
+    def save_memory(self) -> None:
+        self.net.set_grad_checkpointing()
+
+
+def _create(name: str, options: dict[str, Any], pretrained: bool | str) -> Any:
+    import timm
+
+    if not timm.is_model(name):
+        raise UserError(f"timm has no model '{name}'. {suggest(name, timm.list_models())}")
+    path = None
+    try:
+        config = timm.models.get_pretrained_cfg(name)
+        if config and config.fixed_input_size and timm.models.model_entrypoint(name).__module__.endswith(FLEXIBLE):
+            options = {"dynamic_img_size": True} | options
+        overlay = None
+        if pretrained:
+            path = weights_file(pretrained, config and config.hf_hub_id)
+            overlay = {"state_dict": state_dict_in(read_tensors(path), path)}
+        return timm.create_model(name, bool(pretrained), pretrained_cfg_overlay=overlay, num_classes=0, **options)
+    except (RuntimeError, TypeError, AssertionError) as error:
+        cause = " ".join(str(error).split())[:400]
+        raise UserError(f"timm cannot build {name} with options={options} and weights from {path}: {cause}") from error

@@ -1,0 +1,1 @@
+"""From class names to a table of vectors, for DAP."""

@@ -1,0 +1,86 @@
+"""The checkpoint format.
+
+A checkpoint is a dict of tensors and plain values. `state_dict` holds the Segmenter under `model.`, and
+`uda_seg` holds the format version, the Segmenter's arguments and its framing. A run adds its `config`,
+and `last.ckpt` also has all that Lightning needs to resume.
+"""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from uda_seg.data.images import RESAMPLING, WorkingSize, checked_size
+from uda_seg.errors import UserError, require_choice, require_count
+from uda_seg.files import atomic, require_format
+from uda_seg.models.segmenter import Segmenter
+from uda_seg.models.weights import load_strictly, read_tensors
+
+FORMAT = 1
+KEY = "uda_seg"
+PREFIX = "model."
+
+
+@dataclass
+class Framing:
+    """How a model is applied to an image.
+
+    The image is resized to the working `size`, and cut into tiles if a side then exceeds `tile`. What
+    is enlarged to the image's size, before the arg-max, is the `logits` or the `probabilities`.
+    """
+
+    size: WorkingSize = None
+    resample: str = "bicubic"
+    upsample: str = "logits"
+    tile: int = 2048
+
+    def __post_init__(self) -> None:
+        self.size = checked_size("test.size", self.size)
+        require_choice("test.resample", self.resample, RESAMPLING)
+        require_choice("test.upsample", self.upsample, ["logits", "probabilities"])
+        require_count("tile", self.tile, 32)
+
+
+def header(model: Segmenter, framing: Framing) -> dict[str, Any]:
+    return {KEY: {"format": FORMAT, "model": model.spec, "framing": asdict(framing)}}
+
+
+def weights_only(model: Segmenter, framing: Framing, **notes: object) -> dict[str, Any]:
+    return header(model, framing) | {"state_dict": model.state_dict(prefix=PREFIX), **notes}
+
+
+def write(path: Path, content: Mapping[str, Any]) -> None:
+    try:
+        with atomic(path) as file:
+            torch.save(content, file)
+    except (OSError, RuntimeError) as error:  # torch reports a full disk as a RuntimeError
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        raise UserError(f"{path} could not be written ({cause}); any earlier one is whole. Make room, and resume.") from error
+
+
+def locate(path: str | Path) -> Path:
+    """A run folder stands for its last checkpoint."""
+    return Path(path) / "last.ckpt" if Path(path).is_dir() else Path(path)
+
+
+def read(path: str | Path) -> dict[str, Any]:
+    content = read_tensors(locate(path))
+    if not isinstance(content, dict) or KEY not in content:
+        raise UserError(f"{path} is not a checkpoint of uda_seg. For the authors' files, use `uda-seg convert`.")
+    require_format(Path(path), content[KEY]["format"], FORMAT)
+    return content | {"path": locate(path)}
+
+
+def load_weights(model: Segmenter, content: Mapping[str, Any]) -> None:
+    if tuple(content[KEY]["model"]["classes"]) != model.classes:
+        raise UserError(f"{content['path']} has other classes than this model. Give one with the same, in order.")
+    state = {key.removeprefix(PREFIX): value for key, value in content["state_dict"].items() if key.startswith(PREFIX)}
+    load_strictly(model, state, content["path"])
+
+
+def restore(content: Mapping[str, Any]) -> tuple[Segmenter, Framing]:
+    model = Segmenter(**content[KEY]["model"], pretrained=False)
+    load_weights(model, content)
+    return model.eval(), Framing(**content[KEY]["framing"])
