@@ -1,0 +1,108 @@
+"""Pseudo-labelling the target with a trained model, on all ranks together."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uda_seg import ranks
+from uda_seg.data.listing import Sample
+from uda_seg.data.parallel import read_ahead
+from uda_seg.data.pool import Pool
+from uda_seg.data.pseudo_labels import PseudoLabels
+from uda_seg.data.scored import as_batch
+from uda_seg.errors import require_count, require_range
+from uda_seg.inference.predictor import Predictor
+from uda_seg.ops.losses import IGNORE
+
+LEVELS = 2**15  # confidences are counted in steps of 1 / LEVELS
+
+
+def class_balanced_labels(predictor: Predictor, pool: Pool, folder: Path, quantile: float = 0.66, cap: float = 0.9) -> None:
+    """FDA's: each class keeps the pixels from its `quantile` of confidence on, and all that reach `cap`.
+
+    The network runs once. Its confidences wait on disk until the histograms give the thresholds.
+    """
+    require_range("quantile", quantile, 0, 1)
+    require_range("cap", cap, 0, 1)
+    predictor = _at_working_size(predictor)
+    store, classes = PseudoLabels(folder, "hard", predictor.classes), len(predictor.classes)
+    histograms = torch.zeros(classes * LEVELS, dtype=torch.long, device=predictor.device)
+
+    def predict(images: Tensor) -> Tensor:
+        labels, confidence = predictor.segment(images, confidence=True)
+        assert confidence is not None
+        bins = (confidence * LEVELS).int().clamp_(max=LEVELS - 1).add_(labels.int() * LEVELS)
+        histograms.add_(torch.bincount(bins.flatten(), minlength=len(histograms)))
+        return bins
+
+    def hold(group: int, sample: Sample, bins: Any) -> None:
+        (path := store.path(group, sample).with_suffix(".npz")).parent.mkdir(parents=True, exist_ok=True)
+        np.savez(path, labels=(bins // LEVELS).astype(np.uint8), levels=(bins % LEVELS).astype(np.uint16))
+
+    def cut(item: tuple[int, Sample]) -> None:
+        with np.load(path := store.path(*item).with_suffix(".npz")) as held:
+            labels, levels = held["labels"], held["levels"]
+        store.write_hard(*item, np.where(levels < thresholds.take(labels), np.uint8(IGNORE), labels))
+        path.unlink()
+
+    _label(pool, predict, hold)
+    thresholds = threshold_levels(ranks.total(histograms).view(classes, LEVELS).cpu(), quantile, cap).numpy().astype(np.uint16)
+    ranks.on_all(lambda: list(read_ahead(cut, _share(pool), "Writing labels")))
+    ranks.on_first(lambda: store.finish(thresholds=dict(zip(store.classes, (thresholds / LEVELS).tolist(), strict=True))))
+
+
+def threshold_levels(histograms: Tensor, quantile: float, cap: float) -> Tensor:
+    """Per class, the level of the confidence at the sorted index round(quantile·n), or that of `cap` if lower."""
+    counts = histograms.sum(1, keepdim=True)
+    index = torch.minimum((quantile * counts.double()).round().long(), counts - 1)
+    return (histograms.cumsum(1) <= index).sum(1).clamp(max=int(cap * LEVELS))
+
+
+def confident_labels(predictor: Predictor, pool: Pool, folder: Path, threshold: float = 0.95) -> None:
+    """ProDA's: the mean softmax of the image and its mirror image, where its confidence is above `threshold`."""
+    require_range("threshold", threshold, 0, 1)
+    store = PseudoLabels(folder, "hard", predictor.classes)
+
+    def predict(images: Tensor) -> Tensor:
+        plain, mirrored = (predictor.probabilities(view, images.shape[2:]) for view in (images, images.flip(3)))
+        confidence, labels = plain.add_(mirrored.flip(3)).div_(2).max(1)
+        return labels.to(torch.uint8).masked_fill_(confidence <= threshold, IGNORE)
+
+    _label(pool, predict, store.write_hard)
+    ranks.on_first(store.finish)
+
+
+def soft_labels(predictor: Predictor, pool: Pool, folder: Path, stride: int = 8) -> None:
+    """The softmax on a grid of about 1/`stride` of the working size: 1.3 MB for a Cityscapes frame."""
+    require_count("stride", stride)
+    store = PseudoLabels(folder, "soft", predictor.classes)
+    _label(pool, lambda x: predictor.probabilities(x, [side // stride + 1 for side in x.shape[2:]]), store.write_soft)
+    ranks.on_first(store.finish)
+
+
+def _at_working_size(predictor: Predictor) -> Predictor:
+    """FDA labels at the size that it trains at, and enlarges logits, unlike when it scores."""
+    return Predictor([(m.model, replace(m.framing, size=None, upsample="logits")) for m in predictor.members])
+
+
+def _share(pool: Pool) -> list[tuple[int, Sample]]:
+    return list(ranks.share([(group, sample) for group, samples in enumerate(pool.groups) for sample in samples]))
+
+
+def _label(pool: Pool, predict: Callable[[Tensor], Tensor], write: Callable[[int, Sample, Any], None]) -> None:
+    """Reads, predicts and writes side by side."""
+
+    def results() -> Iterator[tuple[int, Sample, Any]]:
+        items = _share(pool)
+        for item, pixels in zip(items, read_ahead(lambda item: pool.image(item[1]), items, "Labelling"), strict=True):
+            yield *item, predict(as_batch(pixels))[0].cpu().numpy()
+
+    ranks.on_all(lambda: list(read_ahead(lambda result: write(*result), results())))
+
+
+LABELLERS: dict[str, Callable[..., None]] = {"class_balanced": class_balanced_labels, "confident": confident_labels, "soft": soft_labels}

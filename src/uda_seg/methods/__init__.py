@@ -1,0 +1,1 @@
+"""The LightningModules, and the parts that they share."""

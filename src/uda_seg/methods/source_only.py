@@ -1,0 +1,14 @@
+"""The baseline."""
+
+from collections.abc import Iterator
+
+from uda_seg.data.batch import Batch
+from uda_seg.methods.base import Method
+from uda_seg.methods.engine import Losses
+
+
+class SourceOnly(Method):
+    """Cross-entropy on the source."""
+
+    def passes(self, batch: Batch) -> Iterator[Losses]:
+        yield from map(self.supervised, self.source_passes(self.restyled(batch), batch.source.labels))
