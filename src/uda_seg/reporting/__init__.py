@@ -1,0 +1,1 @@
+"""Showing what happens: callbacks, loggers, figures and the HTML report."""

@@ -1,0 +1,88 @@
+"""Contact sheets of images and masks."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.font_manager import findfont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+from torch import Tensor
+
+from uda_seg.analysis.checking import Findings
+from uda_seg.data.classes import Pixels, overlay, palette
+from uda_seg.data.images import read_image
+from uda_seg.data.listing import Sample, spread
+from uda_seg.data.scored import ScoredImages, as_batch
+from uda_seg.files import atomic
+from uda_seg.inference.predictor import Predictor
+from uda_seg.ops.fourier import fourier_transfer
+
+Row = Mapping[str, Image.Image]
+CELL_WIDTH, LINE, GAP = 280, 22, 4
+MOST_IN_LEGEND = 40
+
+
+def as_pixels(image: Tensor) -> Pixels:
+    return image.float().clamp(0, 255).round().to(torch.uint8).permute(1, 2, 0).cpu().numpy()
+
+
+def sheet(rows: Iterable[Row], classes: Sequence[str] = ()) -> Image.Image:
+    """Rows of captioned pictures, above a legend of the classes."""
+    small = [{title: ImageOps.contain(cell, (CELL_WIDTH, CELL_WIDTH)) for title, cell in row.items()} for row in rows]
+    width = max(2, *map(len, small)) * (CELL_WIDTH + GAP) + GAP
+    heights = [max(cell.height for cell in row.values()) + LINE + GAP for row in small]
+    per_line, named = width // 140, classes[:MOST_IN_LEGEND]
+    page = Image.new("RGB", (width, sum(heights) + -(-len(named) // per_line) * LINE + 2 * GAP), "white")
+    pen, font, top = ImageDraw.Draw(page), ImageFont.truetype(findfont("DejaVu Sans"), 13), 0
+    for row, height in zip(small, heights, strict=True):
+        for column, (title, cell) in enumerate(row.items()):
+            left = GAP + column * (CELL_WIDTH + GAP)
+            pen.text((left, top + GAP), title, "black", font)
+            page.paste(cell, (left, top + LINE))
+        top += height
+    for index, (name, colour) in enumerate(zip(named, palette(classes).tolist(), strict=False)):
+        x, y = GAP + index % per_line * 140, top + GAP + index // per_line * LINE
+        pen.rectangle((x, y, x + 14, y + 14), tuple(colour))
+        pen.text((x + 19, y), name[:16], "black", font)
+    return page
+
+
+def save(picture: Image.Image, path: Path) -> None:
+    with atomic(path) as file:
+        picture.save(file, "PNG")
+
+
+def prediction_sheet(predictors: Mapping[str, Predictor], images: ScoredImages, count: int = 3) -> Image.Image:
+    """Each model's masks for a few images, beside the labels where the samples have some."""
+    classes = next(iter(predictors.values())).classes
+    colours = palette(classes)
+
+    def row(sample: Sample) -> Row:
+        pixels = read_image(Path(sample.image))
+        masks = {name: each.segment(as_batch(pixels)).labels[0].cpu().numpy() for name, each in predictors.items()}
+        if sample.label:
+            masks["label"] = images.mapper(images.domain.read_mask(sample))
+        return {sample.name[-36:]: Image.fromarray(pixels)} | {
+            name: overlay(pixels, mask, colours) for name, mask in masks.items()
+        }
+
+    return sheet(map(row, spread(images.samples, count)), classes)
+
+
+def contact_sheet(findings: Findings, beta: float, count: int = 4) -> Image.Image | None:
+    """Both domains at their working sizes, the source's masks, and the source in the target's style."""
+    source, target = findings.surveys["source"], findings.surveys["target"]
+    rows = []
+    for ours, theirs in zip(spread(source.sound, count), spread(target.sound, count), strict=False):
+        image, style = source.domain.read_image(ours), target.domain.read_image(theirs)
+        fitted = np.array(Image.fromarray(style).resize((image.shape[1], image.shape[0])))
+        row = {f"source at {image.shape[1]}×{image.shape[0]}": Image.fromarray(image)}
+        if source.shares:
+            labels = source.domain.read_labels(ours, source.domain.mapper(findings.classes))
+            row["its mask"] = overlay(image, labels, palette(findings.classes))
+        row[f"restyled, β = {beta:g}"] = Image.fromarray(
+            as_pixels(fourier_transfer(as_batch(image), as_batch(fitted), beta)[0])
+        )
+        rows.append(row | {f"target at {style.shape[1]}×{style.shape[0]}": Image.fromarray(style)})
+    return sheet(rows, findings.classes) if rows else None
