@@ -10,6 +10,15 @@ class UserError(ValueError):
     """Something that the user can fix. The message names the file or key, the cause and the fix."""
 
 
+class UnreadKey(UserError):
+    def __init__(self, key: str, advice: str) -> None:
+        super().__init__(key, advice)
+        self.key, self.advice = key, advice
+
+    def __str__(self) -> str:
+        return f"Nothing reads the key {self.key}. {self.advice}"
+
+
 class Interrupted(Exception):
     """A signal stopped the run."""
 
@@ -64,4 +73,4 @@ def require_keys(section: str, keys: Iterable[str], known: Iterable[str] | Calla
     names = list(parameters_of(known) if callable(known) else known)
     for key in keys:
         if key not in names:
-            raise UserError(f"Nothing reads the key {f'{section}.{key}'.lstrip('.')}. {suggest(str(key), names)}")
+            raise UnreadKey(f"{section}.{key}".lstrip("."), suggest(str(key), names))

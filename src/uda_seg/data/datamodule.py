@@ -11,7 +11,6 @@ from torch.utils.data import DataLoader
 
 from uda_seg import ranks
 from uda_seg.data.cache import Cache
-from uda_seg.data.classes import checked_classes
 from uda_seg.data.domain import Domain, samples_of
 from uda_seg.data.images import checked_size
 from uda_seg.data.listing import Listing, spread
@@ -57,9 +56,13 @@ class AdaptationDataModule(LightningDataModule):
         self.crop = (size, size) if isinstance(size, int) else size
         require_count("crop", min(self.crop), 16)
         self.source, self.target = source, target.with_labels_like(source)
-        self.classes = checked_classes(classes) if classes else source.classes()
+        self.classes = source.classes(classes)
         self.batch_size, self.seed, self.workers = batch_size, seed, workers
-        self.augment, self.sampling, self.cache = augment or Augmentation(), sampling, cache or Cache(max_gb=0)
+        self.augment, self.sampling, self.cache = (
+            augment or Augmentation(),
+            sampling,
+            cache or Cache(max_gb=0),
+        )
         self.stored = PseudoLabels.open(pseudo_labels) if pseudo_labels else None
         self.mapper = source.mapper(self.classes)
 
@@ -90,17 +93,25 @@ class AdaptationDataModule(LightningDataModule):
         count = partial(count_classes, self.source, mapper=self.mapper, classes=len(self.classes))
         return [count(group) for group in self.source_pool.groups]
 
-    def verify(self, needs: frozenset[str]) -> None:
+    def verify_labelled(self) -> None:
         """The quick check before training: every name and file size, and the content of a few files."""
-        for labelled in (*(ScoredImages(self.source, group, self.mapper) for group in self.source_pool.groups), self.validation):
+        for labelled in (
+            *(ScoredImages(self.source, group, self.mapper) for group in self.source_pool.groups),
+            self.validation,
+        ):
             labelled.verify()
+
+    def verify_target(self, needs: frozenset[str]) -> None:
+        """The same for the target and its pseudo-labels, as far as a method `needs` them."""
         if "target" in needs:
             list(read_ahead(self.target.read_image, spread(self.target_pool.samples, IMAGES_TRIED)))
         kind = self.stored.kind if self.stored else None
         if unused := {kind} - needs - {None}:
             raise UserError(f"This method does not read {unused.pop()} pseudo-labels. Leave out pseudo_labels.")
         if lacking := needs & {"hard", "soft"} - {kind}:
-            raise UserError(f"This method needs {min(lacking)} pseudo-labels. Pass pseudo_labels=, or run its pipeline.")
+            raise UserError(
+                f"This method needs {min(lacking)} pseudo-labels. Pass pseudo_labels=, or run its pipeline."
+            )
         if self.stored:
             self.stored.require(self.target_pool.groups, self.classes)
 

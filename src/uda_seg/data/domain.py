@@ -61,7 +61,10 @@ class Domain:
         if np.shape(self.margins) != (4,):
             raise UserError(f"margins={self.margins} needs four shares of the image: [top,bottom,left,right].")
 
-    def classes(self) -> tuple[str, ...]:
+    def classes(self, named: Sequence[str] | None = None) -> tuple[str, ...]:
+        """Those that are `named`, or else those of the map."""
+        if named:
+            return checked_classes(named)
         if self.label_map is None:
             raise UserError(
                 'The classes are not named. Pass "source.label_map={background:0,crack:255}", or '
@@ -98,7 +101,10 @@ class Domain:
 
     def split(self, samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
         """The samples to train on, and those held back to score on. The choice depends on names alone."""
-        count = min(MOST_HELD_BACK, round(self.hold_back * len(samples)) or int(self.hold_back > 0 and len(samples) > 4))
+        count = min(
+            MOST_HELD_BACK,
+            round(self.hold_back * len(samples)) or int(self.hold_back > 0 and len(samples) > 4),
+        )
         held = set(sorted(samples, key=lambda sample: digest(sample.name))[:count]) if count else set()
         return [sample for sample in samples if sample not in held], sorted(held)
 
@@ -106,7 +112,10 @@ class Domain:
         return read_image(Path(sample.image), self.size, self.resample)
 
     def read_mask(self, sample: Sample) -> Mask:
-        mask, (height, width) = read_mask(Path(str(sample.label)), self.label_channel), upright_size(Path(sample.image))
+        mask, (height, width) = (
+            read_mask(Path(str(sample.label)), self.label_channel),
+            upright_size(Path(sample.image)),
+        )
         if mask.codes.shape != (height, width):
             turned = " One of them may lack the other's EXIF rotation." * (mask.codes.shape == (width, height))
             raise UserError(
@@ -146,8 +155,10 @@ class Domain:
         if label_folder and label_folder.samefile(folder):
             images = sorted(set(images) - set(masks))
             if not self.label_suffix:
-                raise UserError(f"{folder} holds both images and masks. Tell them apart with label_suffix=_mask or the like.")
-        wanted = list(filter(_matcher(include or "*"), images))
+                raise UserError(
+                    f"{folder} holds both images and masks. Tell them apart with label_suffix=_mask or the like."
+                )
+        wanted = list(filter(_matcher(include), images)) if include else images
         is_bad = _matcher([*_as_list(self.exclude), *_as_list(self.known_bad)])
         kept = [file for file in wanted if not is_bad(file)]
         if not kept:
@@ -158,7 +169,7 @@ class Domain:
         else:
             listing = Listing([Sample(file.name, file.path) for file in kept])
         listing.faults += empty_files(kept)
-        listing.excluded = len(wanted) - len(kept)
+        listing.excluded, listing.files = len(wanted) - len(kept), [*kept, *masks]
         return listing
 
 
@@ -174,7 +185,13 @@ def _as_list(patterns: Patterns) -> list[str]:
 
 
 def _matcher(patterns: Patterns) -> Callable[[File], bool]:
-    """Matches the end of a path, with or without its extension, to the letter or as a glob."""
+    """Matches a file's name or relative path, with or without its extension, to the letter or as a glob.
+
+    A single pattern that begins with `!` matches all other files.
+    """
+    if isinstance(patterns, str) and patterns.startswith("!"):
+        unwanted = _matcher(patterns[1:])
+        return lambda file: not unwanted(file)
     forms = [form for glob in _as_list(patterns) for form in (fnmatch.translate(glob), re.escape(glob) + "$")]
     match = re.compile("|".join(forms)).match
 

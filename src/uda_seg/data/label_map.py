@@ -29,7 +29,9 @@ class LabelMap:
     palette: str | None = None
 
     @classmethod
-    def parse(cls, spec: Spec | None, classes: Sequence[str], lenient: bool = False, palette: str | None = None) -> "LabelMap":
+    def parse(
+        cls, spec: Spec | None, classes: Sequence[str], lenient: bool = False, palette: str | None = None
+    ) -> "LabelMap":
         """`spec` gives the values of each class name. Without one, values are indices and 255 is ignored."""
         if spec is None:
             return cls({index: index for index in (*range(len(classes)), IGNORE)}, lenient, palette)
@@ -65,7 +67,9 @@ class LabelMap:
             raise self._unlisted(mask, min(readings, key=lambda reading: list(reading.values()).count(None)))
         return whole[0] if whole[0] == whole[-1] else self._settle(mask, *whole)
 
-    def _settle(self, mask: Mask, by_index: dict[int, int | None], by_colour: dict[int, int | None]) -> dict[int, int | None]:
+    def _settle(
+        self, mask: Mask, by_index: dict[int, int | None], by_colour: dict[int, int | None]
+    ) -> dict[int, int | None]:
         """Chooses between a palette's indices and its colours, when both fit the map and they disagree."""
         if all(entry.hex in self.indices for entry in mask.entries.values()):
             return by_colour  # the user named these very colours

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from uda_seg.data.images import EXTENSIONS
+from uda_seg.files import digest
 
 
 class File(NamedTuple):
@@ -35,6 +36,12 @@ class Listing:
     samples: list[Sample] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     excluded: int = 0
+    files: list[File] = field(default_factory=list)
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the names and sizes, so it survives a copy to another disk."""
+        return digest([(file.name, file.size) for file in self.files])
 
 
 def find_images(folder: Path, skip: Path | None = None) -> list[File]:
@@ -67,7 +74,9 @@ def with_suffix(files: list[File], suffix: str | None) -> list[File]:
     return [file for file in files if file.stem.endswith(ending)]
 
 
-def pair(images: list[File], masks: list[File], image_suffix: str | None, label_suffix: str | None, folder: Path) -> Listing:
+def pair(
+    images: list[File], masks: list[File], image_suffix: str | None, label_suffix: str | None, folder: Path
+) -> Listing:
     """Pairs files whose relative names agree but for their extensions and suffixes.
 
     A suffix that is not given is the ending that all names share, such as `_mask`, where that pairs more files.
@@ -101,7 +110,11 @@ def pair(images: list[File], masks: list[File], image_suffix: str | None, label_
 
 
 def empty_files(files: list[File]) -> list[str]:
-    return [f"{file.path} is empty or a broken link. Replace it, or list it under exclude." for file in files if not file.size]
+    return [
+        f"{file.path} is empty or a broken link. Replace it, or list it under exclude."
+        for file in files
+        if not file.size
+    ]
 
 
 def _bare(suffix: str | None) -> str:

@@ -15,7 +15,9 @@ R = TypeVar("R")
 MOST_THREADS = 8
 
 
-def read_ahead(function: Callable[[T], R], items: Iterable[T], label: str | None = None, ahead: int | None = None) -> Iterator[R]:
+def read_ahead(
+    function: Callable[[T], R], items: Iterable[T], label: str | None = None, ahead: int | None = None
+) -> Iterator[R]:
     """`map` on threads, in order, with at most `ahead` results waiting. A `label` adds a progress bar."""
     ahead = ahead or min(MOST_THREADS, torch.get_num_threads() + 1)
     total = len(items) if isinstance(items, Sized) else None

@@ -37,7 +37,10 @@ class Pool:
         return self.cache.get([sample.image], settings, lambda: self.domain.read_image(sample))
 
     def labels(self, sample: Sample, mapper: LabelMap) -> Pixels:
-        files, settings = [sample.image, str(sample.label)], (self.domain.size, self.domain.label_channel, mapper)
+        files, settings = (
+            [sample.image, str(sample.label)],
+            (self.domain.size, self.domain.label_channel, mapper),
+        )
         return self.cache.get(files, settings, lambda: self.domain.read_labels(sample, mapper))
 
 

@@ -90,7 +90,11 @@ def count_classes(domain: Domain, samples: list[Sample], mapper: LabelMap, class
     path = cache_folder("class_counts") / f"{digest(stamps, mapper, domain.label_channel, classes)}.npy"
     if path.exists():
         return np.asarray(np.load(path))
-    rows = read_ahead(lambda sample: pixels_per_class(mapper(domain.read_mask(sample)), classes), samples, "Counting classes")
+    rows = read_ahead(
+        lambda sample: pixels_per_class(mapper(domain.read_mask(sample)), classes),
+        samples,
+        "Counting classes",
+    )
     counts = np.stack(list(rows))
     if not counts.any():
         raise UserError(f"Every pixel of {samples[0].label} and the masks beside it is ignored. Correct label_map.")

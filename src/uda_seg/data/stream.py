@@ -79,7 +79,11 @@ class TargetSampler:
     def _draw(self, purpose: str, seed: int, position: int) -> tuple[tuple[int, int], NDArray[np.uint8], View]:
         group, index = self.pool.locate(purpose, seed, position)
         image, rng = self.pool.image(self.pool.groups[group][index]), generator(purpose, seed, position)
-        return (group, index), image, View.draw(rng, image.shape, self.crop, self.augment.target_scale, self.augment.flip)
+        return (
+            (group, index),
+            image,
+            View.draw(rng, image.shape, self.crop, self.augment.target_scale, self.augment.flip),
+        )
 
 
 @dataclass
@@ -95,7 +99,9 @@ class Stream(IterableDataset[Batch | Fault]):
 
     def __iter__(self) -> Iterator[Batch | Fault]:
         worker = get_worker_info()
-        for step in itertools.count(self.start + worker.id, worker.num_workers) if worker else itertools.count(self.start):
+        for step in (
+            itertools.count(self.start + worker.id, worker.num_workers) if worker else itertools.count(self.start)
+        ):
             try:
                 yield self.batch(step)
             except UserError as error:

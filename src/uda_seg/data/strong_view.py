@@ -18,7 +18,12 @@ def _enhance(kind: type) -> Callable[[Image.Image, int], Image.Image]:
 
 
 def _rotation(level: int, width: int, height: int) -> list[list[float]]:
-    cos, sin, x, y = math.cos(math.radians(3 * level)), math.sin(math.radians(3 * level)), width / 2, height / 2
+    cos, sin, x, y = (
+        math.cos(math.radians(3 * level)),
+        math.sin(math.radians(3 * level)),
+        width / 2,
+        height / 2,
+    )
     return [[cos, -sin, x - cos * x + sin * y], [sin, cos, y - sin * x - cos * y]]
 
 

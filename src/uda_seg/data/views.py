@@ -88,7 +88,12 @@ class View:
     def _resized_part(self, array: Pixels, height: int, width: int, resample: Image.Resampling) -> Pixels:
         """Resizes only what the crop shows, with the border that the filter reads."""
         y, x = np.divide(array.shape[:2], self.scaled).tolist()
-        top, bottom, left, right = self.top * y, (self.top + height) * y, self.left * x, (self.left + width) * x
+        top, bottom, left, right = (
+            self.top * y,
+            (self.top + height) * y,
+            self.left * x,
+            (self.left + width) * x,
+        )
         border = math.ceil(max(x, y)) + 1
         row, column = max(0, int(top) - border), max(0, int(left) - border)
         part = Image.fromarray(array[row : int(bottom) + border, column : int(right) + border])

@@ -82,7 +82,9 @@ def export_onnx(predictor: Predictor, output: str | Path, overwrite: bool = Fals
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     trials = [_try(session, predictor, size) for size in ((480, 640), (301, 227))]
     if (worst := min(trial.agreement for trial in trials)) < LEAST_AGREEMENT:
-        raise UserError(f"ONNX Runtime agrees with this model on only {worst:.2%} of pixels, so {output} was not written.")
+        raise UserError(
+            f"ONNX Runtime agrees with this model on only {worst:.2%} of pixels, so {output} was not written."
+        )
     with atomic(Path(output)) as file:
         file.write(content)
     return trials
@@ -100,8 +102,13 @@ def _framed(member: Member) -> "onnx.ModelProto":
             working = f"working = Constant <value_ints = [{height}, {width}]> ()"
         case _:
             working = "working = Identity(whole)"
-    mode, alignment = framing.resample.removeprefix("bi"), "align_corners" if member.model.align_corners else "half_pixel"
-    model = onnx.parser.parse_model(FRAME.format(opset=OPSET, aspect=MAX_ASPECT, working=working, mode=mode, alignment=alignment))
+    mode, alignment = (
+        framing.resample.removeprefix("bi"),
+        "align_corners" if member.model.align_corners else "half_pixel",
+    )
+    model = onnx.parser.parse_model(
+        FRAME.format(opset=OPSET, aspect=MAX_ASPECT, working=working, mode=mode, alignment=alignment)
+    )
     network = onnx.compose.add_prefix_graph(_network(member).graph, "net/", rename_inputs=False, rename_outputs=False)
     nodes = [part for node in model.graph.node for part in (network.node if node.op_type == "Network" else [node])]
     for node in network.node:
@@ -118,8 +125,14 @@ def _network(member: Member) -> "onnx.ModelProto":
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            member, (example,), input_names=["pixels"], output_names=["scores"], dynamic_shapes=[dynamic],
-            opset_version=OPSET, dynamo=True, verbose=False,
+            member,
+            (example,),
+            input_names=["pixels"],
+            output_names=["scores"],
+            dynamic_shapes=[dynamic],
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
         )
     assert program is not None
     return program.model_proto

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-
 from uda_seg.data.classes import Pixels, cityscapes_ids, overlay, palette
 from uda_seg.data.images import read_image
 from uda_seg.data.listing import File, find_images
@@ -78,7 +77,10 @@ def _plan(input: Path, output: Path, kinds: list[str], overwrite: bool) -> dict[
     if not files:
         raise UserError(f"{input} holds no images. Give an image or a folder of them.")
     names = _distinct_names(files)
-    plan = {Path(file.path): {kind: output / kind / (name + EXTENSIONS[kind]) for kind in kinds} for file, name in zip(files, names, strict=True)}
+    plan = {
+        Path(file.path): {kind: output / kind / (name + EXTENSIONS[kind]) for kind in kinds}
+        for file, name in zip(files, names, strict=True)
+    }
     taken = [path for paths in plan.values() for path in paths.values() if path.exists()]
     refuse_existing(taken, overwrite)
     if inputs := {path.resolve() for path in taken} & {path.resolve() for path in plan}:

@@ -22,7 +22,9 @@ from uda_seg.ops.losses import IGNORE
 LEVELS = 2**15  # confidences are counted in steps of 1 / LEVELS
 
 
-def class_balanced_labels(predictor: Predictor, pool: Pool, folder: Path, quantile: float = 0.66, cap: float = 0.9) -> None:
+def class_balanced_labels(
+    predictor: Predictor, pool: Pool, folder: Path, quantile: float = 0.66, cap: float = 0.9
+) -> None:
     """FDA's: each class keeps the pixels from its `quantile` of confidence on, and all that reach `cap`.
 
     The network runs once. Its confidences wait on disk until the histograms give the thresholds.
@@ -51,9 +53,13 @@ def class_balanced_labels(predictor: Predictor, pool: Pool, folder: Path, quanti
         path.unlink()
 
     _label(pool, predict, hold)
-    thresholds = threshold_levels(ranks.total(histograms).view(classes, LEVELS).cpu(), quantile, cap).numpy().astype(np.uint16)
+    thresholds = (
+        threshold_levels(ranks.total(histograms).view(classes, LEVELS).cpu(), quantile, cap).numpy().astype(np.uint16)
+    )
     ranks.on_all(lambda: list(read_ahead(cut, _share(pool), "Writing labels")))
-    ranks.on_first(lambda: store.finish(thresholds=dict(zip(store.classes, (thresholds / LEVELS).tolist(), strict=True))))
+    ranks.on_first(
+        lambda: store.finish(thresholds=dict(zip(store.classes, (thresholds / LEVELS).tolist(), strict=True)))
+    )
 
 
 def threshold_levels(histograms: Tensor, quantile: float, cap: float) -> Tensor:
@@ -81,7 +87,11 @@ def soft_labels(predictor: Predictor, pool: Pool, folder: Path, stride: int = 8)
     """The softmax on a grid of about 1/`stride` of the working size: 1.3 MB for a Cityscapes frame."""
     require_count("stride", stride)
     store = PseudoLabels(folder, "soft", predictor.classes)
-    _label(pool, lambda x: predictor.probabilities(x, [side // stride + 1 for side in x.shape[2:]]), store.write_soft)
+    _label(
+        pool,
+        lambda x: predictor.probabilities(x, [side // stride + 1 for side in x.shape[2:]]),
+        store.write_soft,
+    )
     ranks.on_first(store.finish)
 
 
@@ -105,4 +115,8 @@ def _label(pool: Pool, predict: Callable[[Tensor], Tensor], write: Callable[[int
     ranks.on_all(lambda: list(read_ahead(lambda result: write(*result), results())))
 
 
-LABELLERS: dict[str, Callable[..., None]] = {"class_balanced": class_balanced_labels, "confident": confident_labels, "soft": soft_labels}
+LABELLERS: dict[str, Callable[..., None]] = {
+    "class_balanced": class_balanced_labels,
+    "confident": confident_labels,
+    "soft": soft_labels,
+}

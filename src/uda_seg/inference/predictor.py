@@ -84,13 +84,19 @@ class Predictor(nn.Module):
     def segment(self, images: Tensor, tile: Tile = True, confidence: bool = False) -> Prediction:
         """As `predict`, but in uint8 on the model's device, and with each pixel's confidence on request."""
         if images.dtype != torch.uint8 or images.ndim != 4 or images.shape[1] != 3:
-            raise UserError(f"Images must be uint8 RGB (N, 3, H, W), and these are {images.dtype} {tuple(images.shape)}.")
+            raise UserError(
+                f"Images must be uint8 RGB (N, 3, H, W), and these are {images.dtype} {tuple(images.shape)}."
+            )
         images, (count, _, height, width) = images.to(self.device), images.shape
         labels = images.new_empty(count, height, width)
         sure = torch.empty_like(labels, dtype=torch.float32) if confidence else None
         align_corners = self.members[0].model.align_corners
         for (rows, own_rows, inner_rows), (columns, own_columns, inner_columns) in self._tiles((height, width), tile):
-            part, own, inner = images[..., rows, columns], (..., own_rows, own_columns), (..., inner_rows, inner_columns)
+            part, own, inner = (
+                images[..., rows, columns],
+                (..., own_rows, own_columns),
+                (..., inner_rows, inner_columns),
+            )
             scores, are_logits = self._scores(part, (height, width))
             labels[own] = upsampled_argmax(scores, part.shape[2:], align_corners)[inner]
             if sure is not None:
@@ -114,7 +120,9 @@ class Predictor(nn.Module):
         grid = pixels.shape[2:] if first.framing.upsample == "logits" else scores.shape[2:]
         total = first.probabilities(scores, grid)
         for member in self.members[1:]:
-            total += member.probabilities(member(pixels if member.framing == first.framing else member.fit(images, whole)), grid)
+            total += member.probabilities(
+                member(pixels if member.framing == first.framing else member.fit(images, whole)), grid
+            )
         return total / len(self.members), False
 
     def _tiles(self, size: Size, tile: Tile) -> Iterator[tuple[tuple[slice, slice, slice], ...]]:
@@ -123,7 +131,9 @@ class Predictor(nn.Module):
             require_count("tile", tile, 32)
         working = working_size(size, framing.size)
         side = framing.tile if tile is True else tile or max(working)
-        return itertools.product(*(spans(native, max(2, side * native // scaled)) for native, scaled in zip(size, working, strict=True)))
+        return itertools.product(
+            *(spans(native, max(2, side * native // scaled)) for native, scaled in zip(size, working, strict=True))
+        )
 
 
 def load(checkpoints: Checkpoints, device: str | torch.device | None = None, precision: str | int = 32) -> Predictor:

@@ -48,7 +48,12 @@ def summarise(confusion: Tensor, classes: Sequence[str], means: Mapping[str, Seq
     return metrics | {"confusion": confusion.tolist()}
 
 
-def score(predictor: Predictor, images: ScoredImages, means: Mapping[str, Sequence[str]] | None = None, tile: Tile = True) -> Metrics:
+def score(
+    predictor: Predictor,
+    images: ScoredImages,
+    means: Mapping[str, Sequence[str]] | None = None,
+    tile: Tile = True,
+) -> Metrics:
     """Scores the images on all ranks together. Without any, `iou` and `miou` are null."""
     if not images.samples:
         return {"iou": None, "miou": None}

@@ -20,7 +20,14 @@ from uda_seg.ops.losses import IGNORE
 class Adversarial(Method):
     """A least-squares discriminator tells the source's softmax (0) from the target's (1), and the student fools it."""
 
-    def __init__(self, model: Segmenter, *, adversarial_weight: float = 0.01, discriminator_lr: float = 1e-4, **options: Any) -> None:
+    def __init__(
+        self,
+        model: Segmenter,
+        *,
+        adversarial_weight: float = 0.01,
+        discriminator_lr: float = 1e-4,
+        **options: Any,
+    ) -> None:
         super().__init__(model, **options)
         require_range("method.adversarial_weight", adversarial_weight, 0)
         self.adversarial_weight = adversarial_weight
@@ -36,7 +43,10 @@ class Adversarial(Method):
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         others = [(name, value) for name, value in self.named_parameters() if not name.startswith("discriminator.")]
-        return [self.optimization.build(others, self.model.backbone), self.critic_optimization.build(self.discriminator.named_parameters())]
+        return [
+            self.optimization.build(others, self.model.backbone),
+            self.critic_optimization.build(self.discriminator.named_parameters()),
+        ]
 
     def passes(self, batch: Batch) -> Iterator[Losses]:
         for seen in self.source_passes(self.restyled(batch), batch.source.labels):

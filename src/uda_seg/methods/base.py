@@ -119,7 +119,9 @@ class Method(ScoredEngine):
         self.panels["target"] = target.images[0], labels[0]
         self.note("pseudo_labels/confidence", confidence.mean())
         sparse = labels[:, ::4, ::4].flatten().long()
-        counts = torch.zeros(IGNORE + 1, device=self.device).index_add_(0, sparse, torch.ones_like(sparse, dtype=torch.float32))
+        counts = torch.zeros(IGNORE + 1, device=self.device).index_add_(
+            0, sparse, torch.ones_like(sparse, dtype=torch.float32)
+        )
         self.note("pseudo_label_share", counts[: len(self.model.classes)] / len(sparse))
 
     def masked_consistency(self, target: TargetBatch) -> Iterator[Losses]:

@@ -30,7 +30,9 @@ class DACS(Method):
         pseudo = self.pseudo_labels(target)
         pasted = classmix_mask(labels, self.draws.per_image("classmix", IGNORE + 1))
         mixed = self.distortion(torch.where(pasted[:, None], images, target.images), self.draws, "mixed")
-        supervision = Supervision(torch.where(pasted, labels, pseudo.labels), torch.where(pasted, 1.0, pseudo.weights), pasted)
+        supervision = Supervision(
+            torch.where(pasted, labels, pseudo.labels), torch.where(pasted, 1.0, pseudo.weights), pasted
+        )
         yield from map(self.supervised, self.student("mixed", mixed, supervision))
 
 

@@ -30,7 +30,13 @@ class Engine(LightningModule):
 
     draws: Draws
 
-    def __init__(self, model: Segmenter, optimization: Optimization | None = None, accumulate: int = 1, clip: float | None = None) -> None:
+    def __init__(
+        self,
+        model: Segmenter,
+        optimization: Optimization | None = None,
+        accumulate: int = 1,
+        clip: float | None = None,
+    ) -> None:
         super().__init__()
         require_count("trainer.accumulate_grad_batches", accumulate)
         require_range("trainer.gradient_clip_val", clip or 0, 0)
@@ -56,6 +62,13 @@ class Engine(LightningModule):
         """From 0 at the first step to 1 at the last."""
         return self.draws.step / max(1, self.trainer.max_steps - 1)
 
+    @property
+    def is_logging_step(self) -> bool:
+        return self.global_step % (self.trainer.log_every_n_steps or 50) == 0 or self.global_step in (
+            1,
+            self.trainer.max_steps,
+        )
+
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         return [self.optimization.build(self.named_parameters(), self.model.backbone)]
 
@@ -73,7 +86,9 @@ class Engine(LightningModule):
             raise UserError(batch.message)
         slots = range(batch.first_slot, batch.first_slot + len(batch.source.images))
         if len(slots) % self.accumulate:
-            raise UserError(f"{len(slots)} images per rank do not split into {self.accumulate} pieces. Change batch_size.")
+            raise UserError(
+                f"{len(slots)} images per rank do not split into {self.accumulate} pieces. Change batch_size."
+            )
         self.draws = Draws(batch.seed, batch.step, slots, self.device)
         torch.manual_seed(int(np.random.SeedSequence([batch.seed, batch.step, ranks.rank()]).generate_state(1)[0]))
         with torch.autocast(self.device.type, enabled=False):  # each Segmenter autocasts its own layers
@@ -81,8 +96,8 @@ class Engine(LightningModule):
                 self._backward(losses)
             self._step()
             self.after_step()
-        if self.global_step % (self.trainer.log_every_n_steps or 50) == 0 or self.global_step in (1, self.trainer.max_steps):
-            self.flush()
+            if self.is_logging_step:
+                self.flush()
 
     def note(self, name: str, value: Tensor | float, count: float = 1) -> None:
         """Adds to the mean over steps and ranks that is logged next. A vector holds one value per class."""
@@ -110,7 +125,9 @@ class Engine(LightningModule):
     def publish(self, row: Mapping[str, float]) -> None:
         """Hands values to the callbacks and the loggers, at the number of steps done."""
         self.trainer.callback_metrics.update({name: torch.tensor(value) for name, value in row.items()})
-        self.trainer.progress_bar_metrics.update({name[5:]: value for name, value in row.items() if name.startswith("loss/")})
+        self.trainer.progress_bar_metrics.update(
+            {name[5:]: value for name, value in row.items() if name.startswith("loss/")}
+        )
         for logger in self.loggers:
             logger.log_metrics(dict(row), self.global_step)
 
@@ -137,7 +154,14 @@ class Engine(LightningModule):
             group["lr"] = factor * group["peak_lr"]
         _average([parameter.grad for group in groups for parameter in group["params"] if parameter.grad is not None])
         if self.clip:
-            self._clip([parameter for group in main.param_groups for parameter in group["params"] if parameter.grad is not None])
+            self._clip(
+                [
+                    parameter
+                    for group in main.param_groups
+                    for parameter in group["params"]
+                    if parameter.grad is not None
+                ]
+            )
         for optimizer in others:  # stepped raw, as Lightning would count their steps too
             self._scaler.step(optimizer) if self._scaler else optimizer.step()
         counted = self.optimizers()
@@ -157,4 +181,6 @@ def _average(gradients: list[Tensor]) -> None:
     if ranks.world_size() > 1:
         flat = ranks.total(torch.cat([gradient.reshape(-1) for gradient in gradients])).div_(ranks.world_size())
         parts = flat.split([gradient.numel() for gradient in gradients])
-        torch._foreach_copy_(gradients, [part.view(gradient.shape) for part, gradient in zip(parts, gradients, strict=True)])
+        torch._foreach_copy_(
+            gradients, [part.view(gradient.shape) for part, gradient in zip(parts, gradients, strict=True)]
+        )

@@ -12,7 +12,11 @@ from torch import nn
 from uda_seg.errors import UserError, require_choice, require_count, require_range
 from uda_seg.models.base import Backbone
 
-ALGORITHMS: dict[str, type[torch.optim.Optimizer]] = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
+ALGORITHMS: dict[str, type[torch.optim.Optimizer]] = {
+    "sgd": torch.optim.SGD,
+    "adam": torch.optim.Adam,
+    "adamw": torch.optim.AdamW,
+}
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,9 @@ class Optimization:
         for key in ("warmup", "horizon", "drop_every"):
             require_count(f"optimizer.{key}", getattr(self, key), 0)
 
-    def build(self, parameters: Iterable[tuple[str, nn.Parameter]], backbone: Backbone | None = None) -> torch.optim.Optimizer:
+    def build(
+        self, parameters: Iterable[tuple[str, nn.Parameter]], backbone: Backbone | None = None
+    ) -> torch.optim.Optimizer:
         layers = backbone.layers() if backbone else []
         depths = {parameter: len(layers) - 1 - index for index, layer in enumerate(layers) for parameter in layer}
         groups = defaultdict(list)
@@ -54,9 +60,13 @@ class Optimization:
                 scale = self.layer_decay ** depths[parameter] if parameter in depths else self.head_scale
                 scale *= next((factor for glob, factor in (self.multipliers or {}).items() if fnmatch(name, glob)), 1)
                 groups[scale].append(parameter)
-        options: dict[str, Any] = {"momentum": self.momentum} if self.algorithm == "sgd" else {"betas": (self.momentum, self.beta2)}
+        options: dict[str, Any] = (
+            {"momentum": self.momentum} if self.algorithm == "sgd" else {"betas": (self.momentum, self.beta2)}
+        )
         options |= {"lr": self.lr, "weight_decay": self.weight_decay, "fused": True}
-        return ALGORITHMS[self.algorithm]([{"params": group, "peak_lr": self.lr * scale} for scale, group in groups.items()], **options)
+        return ALGORITHMS[self.algorithm](
+            [{"params": group, "peak_lr": self.lr * scale} for scale, group in groups.items()], **options
+        )
 
     def factor(self, step: int, steps: int) -> float:
         """The share of the peak rate at a step, counted from 0."""

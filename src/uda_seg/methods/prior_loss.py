@@ -67,4 +67,9 @@ class PriorLoss(nn.Module):
         return {"spread": F.pdist(self.prior(self.table)).mean().item()}
 
     def _shares(self, labels: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
-        return shrunk_one_hot(nearest(labels, size) if self.shrink == "nearest" else labels, len(self.table), size, align_corners)
+        return shrunk_one_hot(
+            nearest(labels, size) if self.shrink == "nearest" else labels,
+            len(self.table),
+            size,
+            align_corners,
+        )

@@ -25,6 +25,8 @@ from uda_seg.store import checkpoint
 class ProDA(Method):
     """Stage 1. Prototypes denoise fixed soft labels, and a strong view must lie to them as the weak view does."""
 
+    self_trains = True
+
     def __init__(
         self,
         model: Segmenter,
@@ -40,7 +42,6 @@ class ProDA(Method):
         require_range("method.prototype_momentum", prototype_momentum, 0, 1)
         self.ce_weight, self.rce_weight = ce_weight, rce_weight
         self.regulariser_weight, self.structure_weight = regulariser_weight, structure_weight
-        self.has_teacher = True
         self.teacher.attach(model, dropout=True)
         self.prototypes = Prototypes(len(model.classes), model.head.width, prototype_momentum)
 
@@ -87,7 +88,9 @@ class ProDA(Method):
         def add_up() -> None:
             for pixels in read_ahead(pool.image, ranks.share(pool.samples), "Finding prototypes"):
                 output = network(as_batch(pixels).to(self.device))
-                total.add_(self.prototypes.summary(output.embedding, network.resize(output.logits, output.embedding.shape[2:])))
+                total.add_(
+                    self.prototypes.summary(output.embedding, network.resize(output.logits, output.embedding.shape[2:]))
+                )
 
         ranks.on_all(add_up)
         self.prototypes.update(total, momentum=0)
@@ -106,7 +109,14 @@ class ProDA(Method):
 class Distillation(Method):
     """Stages 2 and 3. On the strong view, a student learns stored hard labels and the softmax of the checkpoint `mentor`."""
 
-    def __init__(self, model: Segmenter, *, mentor: str | Path | None = None, distillation_weight: float = 1.0, **options: Any) -> None:
+    def __init__(
+        self,
+        model: Segmenter,
+        *,
+        mentor: str | Path | None = None,
+        distillation_weight: float = 1.0,
+        **options: Any,
+    ) -> None:
         super().__init__(model, **options)
         if mentor is None:
             raise UserError("Distillation needs a trained model. Pass method.mentor=CHECKPOINT, or run its pipeline.")

@@ -46,12 +46,18 @@ class ScoredEngine(Engine):
     def on_validation_epoch_end(self) -> None:
         self.unreadable = next(filter(None, ranks.gather(self.unreadable)), None)
         if self.unreadable:
-            raise UserError(self.unreadable)
+            return
         on_target = bool(self._data.validation.samples)
-        metrics = summarise(self.confusion.compute(), self.model.classes, self._data.source.means if on_target else None)
+        metrics = summarise(
+            self.confusion.compute(), self.model.classes, self._data.source.means if on_target else None
+        )
         row = flattened(metrics, "target" if on_target else "source")
         if not self.trainer.sanity_checking:
             self.publish(row)
+
+    def on_validation_end(self) -> None:
+        if self.unreadable:  # only now, after the callbacks have had the chance to save
+            raise UserError(self.unreadable)
 
     @property
     def _data(self) -> Any:

@@ -14,7 +14,12 @@ from uda_seg.models.weights import load_strictly, read_tensors, state_dict_in, w
 PADDING = 100
 POOL3, POOL4, POOL5 = 17, 24, 31  # where those blocks end in torchvision's `features`
 # The two hidden layers, in timm's files and in torchvision's.
-RENAMED = {"pre_logits.fc1.": "fc6.", "pre_logits.fc2.": "fc7.", "classifier.0.": "fc6.", "classifier.3.": "fc7."}
+RENAMED = {
+    "pre_logits.fc1.": "fc6.",
+    "pre_logits.fc2.": "fc7.",
+    "classifier.0.": "fc6.",
+    "classifier.3.": "fc7.",
+}
 
 
 class PaddedVGG(Backbone):
@@ -30,7 +35,11 @@ class PaddedVGG(Backbone):
         for layer in self.features:
             if isinstance(layer, nn.MaxPool2d):
                 layer.ceil_mode = True
-        self.fc6, self.fc7, self.dropout = nn.Conv2d(512, hidden, 7), nn.Conv2d(hidden, hidden, 1), nn.Dropout2d(0.5)
+        self.fc6, self.fc7, self.dropout = (
+            nn.Conv2d(512, hidden, 7),
+            nn.Conv2d(hidden, hidden, 1),
+            nn.Dropout2d(0.5),
+        )
         if pretrained:
             self._load(pretrained)
 

@@ -21,10 +21,15 @@ class ProDAHead(Head):
     ) -> None:
         super().__init__()
         self.width, deepest, joined = width, channels[-1], width * (len(rates) + 1)
-        convolutions = [nn.Conv2d(deepest, width, 1), *(nn.Conv2d(deepest, width, 3, 1, rate, rate) for rate in rates)]
+        convolutions = [
+            nn.Conv2d(deepest, width, 1),
+            *(nn.Conv2d(deepest, width, 3, 1, rate, rate) for rate in rates),
+        ]
         self.norm = nn.BatchNorm2d(deepest) if extra_norm else nn.Identity()
         self.branches = nn.ModuleList(nn.Sequential(conv, nn.GroupNorm(32, width), nn.ReLU()) for conv in convolutions)
-        self.gate = nn.Sequential(nn.Linear(joined, joined // 16), nn.ReLU(), nn.Linear(joined // 16, joined), nn.Sigmoid())
+        self.gate = nn.Sequential(
+            nn.Linear(joined, joined // 16), nn.ReLU(), nn.Linear(joined // 16, joined), nn.Sigmoid()
+        )
         self.embed = nn.Sequential(nn.Conv2d(joined, width, 3, padding=1), nn.GroupNorm(32, width), nn.Dropout2d(0.1))
         self.classify = nn.Conv2d(width, classes, 1, bias=False)
         for module in self.modules():

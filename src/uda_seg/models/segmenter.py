@@ -51,7 +51,11 @@ class Segmenter(nn.Module):
         super().__init__()
         require_choice("model.batch_norm", batch_norm, ["trained", "fixed_affine", "fixed"])
         require_range("model.frozen", frozen, 0, 1)
-        self.classes, self.align_corners, self.batch_norm = checked_classes(classes), align_corners, batch_norm
+        self.classes, self.align_corners, self.batch_norm = (
+            checked_classes(classes),
+            align_corners,
+            batch_norm,
+        )
         self.backbone = build_part(Backbone, backbone, pretrained=pretrained)
         self.head = build_part(Head, head, channels=self.backbone.channels, classes=len(self.classes))
         self.autocast: torch.dtype | None = None
@@ -122,7 +126,11 @@ def _batch_norms(module: nn.Module) -> list[_BatchNorm]:
 def model_presets() -> dict[str, dict[str, Any]]:
     """The files of the `model` config group, by name."""
     presets = (files("uda_seg") / "conf" / "model").iterdir()
-    return {file.name.removesuffix(".yaml"): yaml.safe_load(file.read_bytes()) for file in presets if file.name.endswith(".yaml")}
+    return {
+        file.name.removesuffix(".yaml"): yaml.safe_load(file.read_bytes())
+        for file in presets
+        if file.name.endswith(".yaml")
+    }
 
 
 def build_model(name: str, classes: Sequence[str], **options: Any) -> Segmenter:

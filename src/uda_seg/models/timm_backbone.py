@@ -17,7 +17,13 @@ FLEXIBLE = (".vision_transformer", ".eva", ".deit")
 class TimmBackbone(Backbone):
     """The last `levels` feature maps of the timm model `name`. `options` go to `timm.create_model`."""
 
-    def __init__(self, name: str, levels: int = 1, options: dict[str, Any] | None = None, pretrained: bool | str = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        levels: int = 1,
+        options: dict[str, Any] | None = None,
+        pretrained: bool | str = False,
+    ) -> None:
         super().__init__()
         self.net = _create(name.removeprefix("timm/"), options or {}, pretrained)
         if not hasattr(self.net, "forward_intermediates"):
@@ -25,6 +31,7 @@ class TimmBackbone(Backbone):
         self.mean, self.std = ([255 * value for value in self.net.pretrained_cfg[key]] for key in ("mean", "std"))
         self.patch = self.net.patch_embed.patch_size[0] if getattr(self.net, "dynamic_img_size", False) else None
         self.levels = levels
+        self.attentions = [module for module in self.net.modules() if getattr(module, "fused_attn", False)]
         with torch.no_grad():
             self.channels = [maps.shape[1] for maps in self.eval()(torch.zeros(1, 3, 224, 224))]
         self.train()
@@ -34,12 +41,14 @@ class TimmBackbone(Backbone):
             size = [(side + self.patch - 1) // self.patch * self.patch for side in images.shape[2:]]
             if torch.compiler.is_exporting() or size != list(images.shape[2:]):
                 images = bilinear(images, size, align_corners=False)
+        for attention in self.attentions:  # training on small crops, the CPU's fused kernel is the slower one
+            attention.fused_attn = not (images.is_cpu and self.training)
         return list(self.net.forward_intermediates(images, indices=self.levels, norm=True, intermediates_only=True))
 
     def layers(self) -> list[list[nn.Parameter]]:
         from timm.models import group_parameters
 
-        groups = group_parameters(self.net, self.net.group_matcher(coarse=False), values=True)
+        groups = group_parameters(self.net, self.net.group_matcher(coarse=False), return_values=True)
         return [groups[depth] for depth in sorted(groups)]
 
     def save_memory(self) -> None:

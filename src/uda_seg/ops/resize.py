@@ -19,7 +19,9 @@ def nearest(labels: Tensor, size: Sequence[int]) -> Tensor:
     return resized[:, 0].to(labels.dtype)
 
 
-def warp(maps: Tensor, theta: Tensor, size: Sequence[int], mode: str = "bilinear", align_corners: bool = False) -> Tensor:
+def warp(
+    maps: Tensor, theta: Tensor, size: Sequence[int], mode: str = "bilinear", align_corners: bool = False
+) -> Tensor:
     """A view of `maps` (N, C, h, w). `theta` (N, 2, 3) takes its coordinates, from −1 to 1, to theirs."""
     grid = F.affine_grid(theta, [len(maps), 1, *size], align_corners=align_corners)
     return F.grid_sample(maps.float(), grid, mode, "border", align_corners)

@@ -36,7 +36,9 @@ def _encode(name: str, sentences: list[str]) -> Tensor:
 
         tokenizer, encoder = AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name).eval()
     except ImportError as error:
-        raise UserError("prior=text needs transformers. Install uda_seg with its extra: pip install '.[text]'") from error
+        raise UserError(
+            "prior=text needs transformers. Install uda_seg with its extra: pip install '.[text]'"
+        ) from error
     except OSError as error:
         raise UserError(f"prior.model={name} could not be loaded: {error}") from error
     tokens = tokenizer(sentences, padding=True, return_tensors="pt")

@@ -20,7 +20,10 @@ COMMON_WORDS = 200_000  # files list words by frequency, and suggestions come fr
 
 
 def word2vec(
-    classes: Sequence[str], path: str | None = None, aliases: Mapping[str, str] | None = None, neighbours: int = 0
+    classes: Sequence[str],
+    path: str | None = None,
+    aliases: Mapping[str, str] | None = None,
+    neighbours: int = 0,
 ) -> Tensor:
     """A unit vector per class, from a word2vec file (text or binary) or else from GoogleNews.
 
@@ -61,7 +64,9 @@ def _read(path: Path) -> Any:
             return KeyedVectors.load_word2vec_format(str(path), binary=binary)
         except (ValueError, EOFError, OSError) as error:
             cause = error
-    raise UserError(f"{path} is not in word2vec's text or binary format ({cause}). Its first line must be 'WORDS DIMENSIONS'.")
+    raise UserError(
+        f"{path} is not in word2vec's text or binary format ({cause}). Its first line must be 'WORDS DIMENSIONS'."
+    )
 
 
 def _look_up(vectors: Any, name: str, phrase: str, neighbours: int) -> NDArray[np.float32]:

@@ -57,7 +57,9 @@ def write(path: Path, content: Mapping[str, Any]) -> None:
             torch.save(content, file)
     except (OSError, RuntimeError) as error:  # torch reports a full disk as a RuntimeError
         cause = error.__context__ if isinstance(error.__context__, OSError) else error
-        raise UserError(f"{path} could not be written ({cause}); any earlier one is whole. Make room, and resume.") from error
+        raise UserError(
+            f"{path} could not be written ({cause}); any earlier one is whole. Make room, and resume."
+        ) from error
 
 
 def locate(path: str | Path) -> Path:

@@ -35,7 +35,13 @@ def convert(path: Path, format: str) -> tuple[Segmenter, Framing]:
     require_choice("format", format, READERS)
     # ProDA stores its score as a NumPy scalar, under the module name that NumPy 1 or 2 gave it.
     scalar: Any = np.float64(0).__reduce__()[0]
-    allowed: list[Any] = [scalar, (scalar, "numpy.core.multiarray.scalar"), np.dtype, np.dtypes.Float64DType, np.dtypes.Float32DType]
+    allowed: list[Any] = [
+        scalar,
+        (scalar, "numpy.core.multiarray.scalar"),
+        np.dtype,
+        np.dtypes.Float64DType,
+        np.dtypes.Float32DType,
+    ]
     with torch.serialization.safe_globals(allowed):
         content = read_tensors(path)
     model, state, framing = READERS[format](content, path)
@@ -52,12 +58,20 @@ def _fda(content: Any, path: Path) -> tuple[Segmenter, State, Framing]:
     names = {rf"{name}\.": f"backbone.features.{index}." for name, index in zip(VGG_NAMES, VGG_LAYERS, strict=True)}
     trained = {key: value for key, value in state.items() if not key.startswith("upscore")}  # those are fixed kernels
     state = _renamed(trained, names | {r"(fc[67])\.": r"backbone.\1.", "score_": "head.score_"})
-    return build_model("fcn8s_vgg16", list(CITYSCAPES), **CAFFE), _for_rgb(state, "backbone.features.0.weight"), framing
+    return (
+        build_model("fcn8s_vgg16", list(CITYSCAPES), **CAFFE),
+        _for_rgb(state, "backbone.features.0.weight"),
+        framing,
+    )
 
 
 def _dacs(content: Any, path: Path) -> tuple[Segmenter, State, Framing]:
     state = _deeplab(state_dict_in(content, path), branches=2)  # the other two were never trained
-    return build_model("deeplabv2_r101_dacs", list(CITYSCAPES), **CAFFE), state, Framing((512, 1024), "bilinear")
+    return (
+        build_model("deeplabv2_r101_dacs", list(CITYSCAPES), **CAFFE),
+        state,
+        Framing((512, 1024), "bilinear"),
+    )
 
 
 def _proda(content: Any, path: Path) -> tuple[Segmenter, State, Framing]:
@@ -91,4 +105,8 @@ def _for_rgb(state: State, first: str) -> State:
     return {key: value.flip(1) if key == first else value for key, value in state.items()}
 
 
-READERS: dict[str, Callable[[Any, Path], tuple[Segmenter, State, Framing]]] = {"fda": _fda, "dacs": _dacs, "proda": _proda}
+READERS: dict[str, Callable[[Any, Path], tuple[Segmenter, State, Framing]]] = {
+    "fda": _fda,
+    "dacs": _dacs,
+    "proda": _proda,
+}

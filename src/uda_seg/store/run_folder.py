@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -22,7 +23,9 @@ PACKAGES = ("uda-seg", "torch", "torchvision", "lightning", "timm", "hydra-core"
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
-        self.record, self.config, self.metrics = (self.path / name for name in ("run.json", "config.yaml", "metrics.json"))
+        self.record, self.config, self.metrics = (
+            self.path / name for name in ("run.json", "config.yaml", "metrics.json")
+        )
         self.last, self.history = self.path / "last.ckpt", self.path / "history.jsonl"
         self.snapshots, self.pictures, self.wandb = (self.path / name for name in ("snapshots", "pictures", "wandb"))
 
@@ -38,7 +41,16 @@ class RunFolder:
 
     def contents(self) -> list[Path]:
         """What a run has written here, or would replace. The record comes last, so it is removed last."""
-        files = (self.metrics, self.last, self.snapshots, self.pictures, self.wandb, self.history, self.config, self.record)
+        files = (
+            self.metrics,
+            self.last,
+            self.snapshots,
+            self.pictures,
+            self.wandb,
+            self.history,
+            self.config,
+            self.record,
+        )
         return [path for path in files if path.exists()]
 
     def require_free(self, resume: bool, overwrite: bool) -> None:
@@ -48,16 +60,18 @@ class RunFolder:
             raise UserError(f"{self.path} holds a run. Choose another run_dir, or pass resume=true or overwrite=true.")
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, name: str = ".lock") -> Iterator[None]:
         """Keeps other runs out. The kernel frees this kind of lock with its process, and workers do not inherit it."""
         import fcntl
 
         self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / ".lock").open("w") as file:
+        with (self.path / name).open("w") as file:
             try:
                 fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except (BlockingIOError, PermissionError) as error:
-                raise UserError(f"Another run is writing to {self.path}. Stop it, or choose another run_dir.") from error
+                raise UserError(
+                    f"Another run is writing to {self.path}. Stop it, or choose another run_dir."
+                ) from error
             yield
 
     def clear(self) -> None:
@@ -68,7 +82,11 @@ class RunFolder:
         """Records a start or a resume, and sweeps up after a killed save."""
         for path in self.path.rglob(f".*{PARTIAL}"):
             path.unlink()
-        record = self.read_record() if self.record.exists() else {"format": FORMAT, "id": uuid.uuid4().hex[:12], "starts": []}
+        record = (
+            self.read_record()
+            if self.record.exists()
+            else {"format": FORMAT, "id": uuid.uuid4().hex[:12], "starts": []}
+        )
         record["starts"].append({"versions": {name: version(name) for name in PACKAGES}, "commit": _commit()})
         write_json(self.record, record)
         write_text(self.config, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
@@ -97,6 +115,10 @@ class RunFolder:
 
     def checkpoints(self) -> list[Path]:
         return [*sorted(self.snapshots.glob("*.ckpt")), *self.path.glob(self.last.name)]
+
+
+def new_run_dir(name: str) -> str:
+    return str(Path("runs", name, f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{uuid.uuid4().hex[:4]}"))
 
 
 def _commit() -> str | None:

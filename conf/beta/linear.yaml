@@ -1,0 +1,3 @@
+_target_: uda_seg.ops.schedules.Linear
+start: 0.01
+end: 0.09

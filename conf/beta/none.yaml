@@ -1,0 +1,2 @@
+_target_: uda_seg.ops.schedules.Constant
+value: 0

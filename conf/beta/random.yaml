@@ -1,0 +1,1 @@
+_target_: uda_seg.ops.schedules.Random

@@ -1,0 +1,4 @@
+format: null
+input: null
+output: null
+overwrite: false

@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - folders
+  - override /source: carla
+  - override /target: camvid

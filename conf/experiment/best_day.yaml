@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - folders
+  - override /source: camvid_day
+  - override /target: camvid_dusk

@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - dacs_gta
+  - override /source: synthia

@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - source_only_day
+  - override /method: dap

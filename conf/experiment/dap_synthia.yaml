@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - dap_gta
+  - override /source: synthia

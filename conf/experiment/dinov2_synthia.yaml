@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - dinov2_gta
+  - override /source: synthia

@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - fda_vgg_gta
+  - override /source: synthia

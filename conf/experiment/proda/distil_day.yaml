@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - /experiment/source_only_day
+  - override /method: distillation

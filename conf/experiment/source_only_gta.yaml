@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - dacs_gta
+  - override /method: source_only

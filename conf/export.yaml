@@ -1,0 +1,3 @@
+checkpoint: null
+output: null
+overwrite: false

@@ -1,0 +1,1 @@
+# Only the history in the run's folder.

@@ -1,0 +1,8 @@
+# @package _global_
+defaults:
+  - /beta: none
+  - /prior: none
+  - _self_
+
+method:
+  _target_: uda_seg.methods.proda.Distillation

@@ -1,0 +1,9 @@
+# @package _global_
+defaults:
+  - /beta: none
+  - /prior: none
+  - _self_
+
+method:
+  _target_: uda_seg.methods.proda.ProDA
+  teacher: {momentum: 0.999}

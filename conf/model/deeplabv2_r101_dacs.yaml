@@ -1,0 +1,6 @@
+# DACS's code adds only the first two branches of the head.
+backbone: {kind: dilated_resnet, blocks: [3, 4, 23, 3]}
+head: {kind: aspp, rates: [6, 12]}
+pretrained: true
+align_corners: true
+batch_norm: fixed_affine

@@ -1,0 +1,3 @@
+backbone: {kind: timm, name: vit_base_patch14_dinov2.lvd142m}
+head: {kind: upsampling}
+pretrained: true

@@ -1,0 +1,5 @@
+defaults:
+  - base/fda_single@_here_
+  - _self_
+
+experiment: fda_gta

@@ -1,0 +1,10 @@
+checkpoint: null
+input: null
+output: null
+overwrite: false
+overlays: true
+confidence: false
+label_ids: false
+tile: true
+device: null
+precision: 32

@@ -1,0 +1,1 @@
+# No prior loss.

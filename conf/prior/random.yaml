@@ -1,0 +1,1 @@
+_target_: uda_seg.priors.tables.random

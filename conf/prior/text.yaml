@@ -1,0 +1,1 @@
+_target_: uda_seg.priors.text_encoder.text

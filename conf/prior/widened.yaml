@@ -1,0 +1,5 @@
+defaults:
+  - word2vec
+  - _self_
+
+neighbours: 5

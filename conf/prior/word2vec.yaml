@@ -1,0 +1,3 @@
+_target_: uda_seg.priors.word_vectors.word2vec
+path: null
+aliases: null

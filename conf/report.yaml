@@ -1,0 +1,3 @@
+runs: null
+output: report.html
+overwrite: false

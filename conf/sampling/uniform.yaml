@@ -1,0 +1,1 @@
+# Each image once per pass.

@@ -1,0 +1,6 @@
+defaults:
+  - camvid
+  - _self_
+
+name: CamVid by day
+include: "!0001TP*"

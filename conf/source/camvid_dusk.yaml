@@ -1,0 +1,6 @@
+defaults:
+  - camvid
+  - _self_
+
+name: CamVid at dusk
+include: 0001TP*

@@ -1,0 +1,5 @@
+defaults:
+  - /target/cityscapes@_here_
+  - _self_
+
+labels: ${data_root}/cityscapes/gtFine/train

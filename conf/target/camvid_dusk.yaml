@@ -1,0 +1,10 @@
+# Scored on the images that it trains on, whose labels training never reads.
+defaults:
+  - camvid
+  - _self_
+
+name: CamVid at dusk
+include: 0001TP*
+val_include: 0001TP*
+val_images: null
+val_labels: ${data_root}/camvid/trainannot

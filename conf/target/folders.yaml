@@ -1,0 +1,5 @@
+images: null
+val_images: null
+val_labels: null
+label_map: null
+size: auto

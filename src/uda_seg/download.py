@@ -1,0 +1,28 @@
+"""Fetches the weights and word vectors that a run or a pipeline needs, so that it can train offline.
+
+uda-seg download experiment=dap_gta
+uda-seg download pipeline=fda_mbt_gta
+"""
+
+import sys
+from collections.abc import Sequence
+
+from uda_seg.runs.command import execute
+from uda_seg.runs.overrides import Request
+
+
+def run(request: Request) -> None:
+    from uda_seg.runs.needs import fetch
+    from uda_seg.runs.pipeline import Pipeline
+    from uda_seg.runs.settings import training_config
+
+    fetch(list(Pipeline(request).configs.values()) if request.value_of("pipeline") else [training_config(request)])
+    print("The cache now holds all that this needs.")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return execute("download", __doc__, run, arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

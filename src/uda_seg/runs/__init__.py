@@ -1,0 +1,1 @@
+"""From Hydra configs to runs, sweeps and pipelines."""

@@ -1,0 +1,39 @@
+"""Making sure, before the first of several runs, that all of them have what they need."""
+
+import json
+from collections.abc import Callable, Sequence
+
+from uda_seg import ranks
+from uda_seg.data.datamodule import share_of_batch
+from uda_seg.data.domain import Domain
+from uda_seg.methods.optimization import Optimization
+from uda_seg.models.segmenter import Segmenter
+from uda_seg.runs.assembly import build_data, build_prior_table
+from uda_seg.runs.compose import Config
+from uda_seg.runs.objects import build
+
+
+def fetch(configs: Sequence[Config]) -> None:
+    """Loads each distinct set of initial weights and each prior, which leaves them in the user's cache."""
+    for config in _distinct([config for config in configs if not config["init"]], lambda config: config["model"]):
+        if config["model"]["pretrained"]:
+            ranks.on_first(lambda config=config: Segmenter(["a", "b"], **config["model"]).classes)  # type: ignore[misc]
+    for config in configs:
+        if config["prior"]:
+            build_prior_table(config, Domain(**config["source"] | {"size": None}).classes(config["classes"]))
+
+
+def check_needs(configs: Sequence[Config]) -> None:
+    for config in configs:
+        share_of_batch(config["batch_size"], ranks.world_size(), config["trainer"]["accumulate_grad_batches"])
+        Optimization(**config["optimizer"])
+        build("beta", config["beta"])
+    for config in _distinct(configs, lambda config: [config["source"], config["target"], config["classes"]]):
+        data = build_data(config | {"pseudo_labels": None})
+        data.verify_labelled()
+        data.verify_target(frozenset({"target"}))
+    fetch(configs)
+
+
+def _distinct(configs: Sequence[Config], part: Callable[[Config], object]) -> list[Config]:
+    return list({json.dumps(part(config)): config for config in configs}.values())

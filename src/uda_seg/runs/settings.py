@@ -1,0 +1,132 @@
+"""Checking every key of a training config, and filling in the defaults."""
+
+from typing import Any
+
+from lightning import Trainer
+from lightning.pytorch.loggers import WandbLogger
+
+from uda_seg.data.cache import Cache
+from uda_seg.data.domain import Domain
+from uda_seg.data.views import Augmentation
+from uda_seg.errors import UnreadKey, UserError, parameters_of, require_count, require_keys, require_range
+from uda_seg.methods.optimization import Optimization
+from uda_seg.methods.prior_loss import PriorLoss
+from uda_seg.methods.teacher import MeanTeacher
+from uda_seg.models.segmenter import Segmenter
+from uda_seg.ops.photometric import Distortion
+from uda_seg.reporting.loggers import Wandb
+from uda_seg.runs.compose import Config, compose
+from uda_seg.runs.objects import TARGET, completed, target_of
+from uda_seg.runs.overrides import Request
+from uda_seg.store.checkpoint import Framing
+
+SECTIONS: dict[str, Any] = {"source": Domain, "target": Domain, "optimizer": Optimization, "cache": Cache}
+# What a method gets from other sections, and a Trainer from the run.
+GIVEN_TO_METHOD = (
+    "model",
+    "beta",
+    "prior",
+    "optimization",
+    "framing",
+    "accumulate",
+    "clip",
+    "source_distortion",
+)
+OWN_TRAINER_KEYS = (
+    "logger",
+    "callbacks",
+    "plugins",
+    "enable_checkpointing",
+    "use_distributed_sampler",
+    "default_root_dir",
+)
+LOOP_KEYS = (
+    "max_epochs",
+    "min_epochs",
+    "max_time",
+    "limit_train_batches",
+    "check_val_every_n_epoch",
+    "fast_dev_run",
+    "overfit_batches",
+)
+
+
+def training_config(request: Request) -> Config:
+    config = compose("train", request)
+    for section, target in SECTIONS.items():
+        config[section] = completed(section, config[section], target)
+    config["model"] = completed("model", config["model"], Segmenter, given=("classes",))
+    config["beta"] = _targeted("beta", config["beta"])
+    config["sampling"] = _targeted("sampling", config["sampling"])
+    config["prior"] = _targeted("prior", config["prior"], PriorLoss, given=("classes", "table", "channels"))
+    config["logger"] = config["logger"] and completed(
+        "logger", config["logger"], Wandb, given=("folder", *parameters_of(WandbLogger).keys() - {"project"})
+    )
+    config["method"] = _method(config["method"])
+    config["augment"] = _augment(config["augment"])
+    completed("test", config["test"], Framing)
+    _check_trainer(config["trainer"])
+    _check_run(config)
+    config["name"] = config["name"] or config["choices"]["experiment"] or config["choices"]["method"]
+    del config["choices"]
+    return config
+
+
+def _targeted(section: str, node: Any, *others: Any, given: tuple[str, ...] = ()) -> Config:
+    if TARGET not in node:
+        for key in node:
+            raise UnreadKey(f"{section}.{key}", f"There is no {section}; choose one with {section}=NAME.")
+        return {}
+    return completed(section, node, target_of(section, node), *others, given=given)
+
+
+def _method(node: Config) -> Config:
+    method = _targeted("method", node, given=GIVEN_TO_METHOD)
+    if not (target_of("method", node).self_trains or method["masking"]):
+        for key in filter(node.get, ("teacher", "distortion")):
+            raise UnreadKey(f"method.{key}", "This method has no teacher, unless method.masking is set.")
+    method["teacher"] = completed("method.teacher", method["teacher"] or {}, MeanTeacher)
+    method["distortion"] = completed("method.distortion", method["distortion"] or {}, Distortion)
+    losses = method["losses"] or {}
+    if isinstance(losses, list):
+        losses = {str(loss.get(TARGET)).rpartition(".")[2].lower(): loss for loss in losses}
+    method["losses"] = {
+        name: completed(
+            f"method.losses.{name}",
+            loss,
+            target_of(f"method.losses.{name}", loss),
+            given=("classes", "channels"),
+        )
+        for name, loss in losses.items()
+    }
+    return method
+
+
+def _augment(node: Config) -> Config:
+    distortion = node.pop("distortion", None)
+    return completed("augment", node, Augmentation) | {
+        "distortion": distortion and completed("augment.distortion", distortion, Distortion)
+    }
+
+
+def _check_trainer(node: Config) -> None:
+    require_keys("trainer", node, Trainer)
+    for key in node.keys() & {*OWN_TRAINER_KEYS, *LOOP_KEYS}:
+        raise UserError(
+            f"trainer.{key} cannot be set: a run is one stream of trainer.max_steps steps, which saves and logs by itself."
+        )
+    require_count("trainer.log_every_n_steps", node["log_every_n_steps"])
+    require_count("trainer.accumulate_grad_batches", node["accumulate_grad_batches"])
+    if node["max_steps"] != "auto":
+        require_count("trainer.max_steps", node["max_steps"])
+    if node["val_check_interval"] is not None:
+        require_count("trainer.val_check_interval", node["val_check_interval"])
+
+
+def _check_run(config: Config) -> None:
+    require_count("snapshots", config["snapshots"], 0)
+    require_range("checkpoint_minutes", config["checkpoint_minutes"], 0)
+    if config["checkpoint_every"] is not None:
+        require_count("checkpoint_every", config["checkpoint_every"])
+    if config["resume"] and config["overwrite"]:
+        raise UserError("resume=true keeps a run and overwrite=true replaces it. Pass one of them.")
