@@ -4,4 +4,4 @@ defaults:
 
 pair: synthia
 stride: 8
-self_supervised: ??? # SimCLRv2's r101_1x_sk0.pth, hf://OWNER/NAME/FILE, or true for ImageNet's weights
+self_supervised: required # SimCLRv2's r101_1x_sk0.pth, hf://OWNER/NAME/FILE, or true for ImageNet's weights

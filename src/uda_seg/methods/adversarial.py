@@ -62,6 +62,6 @@ class Adversarial(Method):
             yield {"discriminator_target": (self._verdict(seen.logits.detach()) - 1).square().mean()}
 
     def _verdict(self, logits: Tensor) -> Tensor:
-        with torch.autocast(self.device.type, self.model.autocast, enabled=self.model.autocast is not None):
+        with self.model.mixed_precision():
             verdict: Tensor = self.discriminator(logits.softmax(1).contiguous(memory_format=torch.channels_last))
         return verdict.float()

@@ -1,7 +1,8 @@
 """The one network class: pixels in, logits and features out."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.resources import files
 from typing import Any, NamedTuple, Self
 
@@ -75,10 +76,13 @@ class Segmenter(nn.Module):
 
     def forward(self, images: Tensor) -> Output:
         pixels = (images.contiguous(memory_format=torch.channels_last) - self.mean) / self.std
-        with torch.autocast(images.device.type, self.autocast, enabled=self.autocast is not None):
+        with self.mixed_precision():
             features = self.backbone(pixels)
             logits, embedding = self.head(features)
         return Output(logits.to(pixels.dtype), features[-1], embedding)
+
+    def mixed_precision(self) -> AbstractContextManager[object]:
+        return torch.autocast(self.mean.device.type, self.autocast) if self.autocast else nullcontext()
 
     def resize(self, maps: Tensor, size: Sequence[int]) -> Tensor:
         """Resizes this network's maps, with the alignment that it was trained with."""
@@ -105,7 +109,7 @@ class Segmenter(nn.Module):
 
     def _freeze(self, share: float) -> None:
         layers = self.backbone.layers() if share else []
-        for layer in layers[: round(share * len(layers))]:
+        for layer in layers[: math.ceil(share * len(layers))]:
             for parameter in layer:
                 parameter.requires_grad_(False)
         if self.batch_norm != "trained":

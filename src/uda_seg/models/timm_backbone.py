@@ -1,13 +1,15 @@
 """Any of timm's networks as a backbone."""
 
+import sys
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from uda_seg.errors import UserError, suggest
 from uda_seg.models.base import Backbone
-from uda_seg.models.weights import read_tensors, state_dict_in, weights_file
+from uda_seg.models.weights import load_strictly, read_tensors, state_dict_in, weights_file
 from uda_seg.ops.resize import bilinear
 
 # The families of transformers that can resize their position embeddings to any input.
@@ -60,16 +62,16 @@ def _create(name: str, options: dict[str, Any], pretrained: bool | str) -> Any:
 
     if not timm.is_model(name):
         raise UserError(f"timm has no model '{name}'. {suggest(name, timm.list_models())}")
-    path = None
+    family = sys.modules[timm.models.model_entrypoint(name.partition(".")[0]).__module__]
+    flexible = {"dynamic_img_size": True} if family.__name__.endswith(FLEXIBLE) else {}
     try:
-        config = timm.models.get_pretrained_cfg(name)
-        if config and config.fixed_input_size and timm.models.model_entrypoint(name).__module__.endswith(FLEXIBLE):
-            options = {"dynamic_img_size": True} | options
-        overlay = None
-        if pretrained:
-            path = weights_file(pretrained, config and config.hf_hub_id)
-            overlay = {"state_dict": state_dict_in(read_tensors(path), path)}
-        return timm.create_model(name, bool(pretrained), pretrained_cfg_overlay=overlay, num_classes=0, **options)
+        net: Any = timm.create_model(name, num_classes=0, **flexible | options)
     except (RuntimeError, TypeError, AssertionError) as error:
-        cause = " ".join(str(error).split())[:400]
-        raise UserError(f"timm cannot build {name} with options={options} and weights from {path}: {cause}") from error
+        raise UserError(f"timm cannot build {name} with options={options}: {error}") from error
+    if pretrained:  # not by timm, which passes over missing weights once the classifier is dropped
+        path = weights_file(pretrained, net.pretrained_cfg.get("hf_hub_id"))
+        state = state_dict_in(read_tensors(path), path)
+        state = getattr(family, "checkpoint_filter_fn", lambda state, _: state)(state, net)
+        classifiers = tuple(f"{layer}." for layer in np.ravel(net.pretrained_cfg["classifier"]))
+        load_strictly(net, {key: value for key, value in state.items() if not key.startswith(classifiers)}, path)
+    return net

@@ -64,7 +64,7 @@ class Wandb(WandbLogger):
         self.mode, self.working = mode, True
         settings = {"silent": mode != "online", "console": "off"}
         super().__init__(
-            save_dir=folder,
+            save_dir=folder.resolve(),
             project=project,
             entity=entity,
             group=group,
@@ -160,6 +160,7 @@ class Wandb(WandbLogger):
         if self.mode == "online" and not wandb.login(prompt=False):
             print("W&B has no login, so it logs offline. Run `wandb login`, then `wandb sync`.", file=sys.stderr)
             self.mode = "offline"
+        self._wandb_init.pop("anonymous", None)  # W&B warns of it, and Lightning always passes it
         resume = "allow" if self.mode == "online" else None
         self._experiment = run = wandb.init(
             **self._wandb_init | {"mode": self.mode, "resume": resume, "reinit": "create_new"}

@@ -4,7 +4,6 @@ The grammar refuses accents, `#` and much that paths hold, and reads `007` as a 
 travel as `%uXXXXXX`, and are restored in the composed config.
 """
 
-import csv
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -42,6 +41,7 @@ TEXT_KEYS = {
     "name",
     "stage",
 }
+LIST_ITEM = r""" *(?:'([^']*)' *(?=,|$)|"([^"]*)" *(?=,|$)|([^,]+))"""
 UNQUOTED = r"""[^ -~]|[#()&;<>!^`=]"""  # what the grammar takes only in quotes, and never in a dict's key
 
 
@@ -87,13 +87,7 @@ def protect(override: str, sweeping: bool = False) -> str:
         return f"{key}={_escape(value, UNQUOTED if value.startswith(('{', '[')) else '[^ -~]|#')}"
     exists = name in PATH_KEYS and os.path.lexists(value)
     if value.startswith("[") and value.endswith("]") and not exists:
-        items = next(
-            csv.reader(
-                [value[1:-1].replace("'", '"') if re.search(r"[\[,] *'", value) else value[1:-1]],
-                skipinitialspace=True,
-            ),
-            [],
-        )
+        items = ["".join(groups) for groups in re.findall(LIST_ITEM, value[1:-1])]
         return f"{key}=[{','.join(_text(item.strip(), name) for item in items)}]"
     return f"{key}={','.join(_text(item, name) for item in (value.split(',') if sweeping and not exists else [value]))}"
 
@@ -108,7 +102,7 @@ def restore(node: Any) -> Any:
         return {restore(key): restore(value) for key, value in node.items()}
     if isinstance(node, list):
         return [restore(item) for item in node]
-    return re.sub("%u(0[0-9a-f]{5})", lambda match: chr(int(match[1], 16)), node) if isinstance(node, str) else node
+    return re.sub("%u(0[0-9a-f]{5}|10[0-9a-f]{4})", lambda match: chr(int(match[1], 16)), node) if isinstance(node, str) else node
 
 
 def _text(value: str, name: str) -> str:

@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 
 import torch
-from omegaconf import MISSING
 
 from uda_seg import ranks
 from uda_seg.data.domain import Domain
@@ -36,7 +35,7 @@ class Pipeline:
         name, section = required(own["choices"], "pipeline"), own["pipeline"]
         plain = compose("pipeline", replace(request, overrides=[f"pipeline={name}"]))["pipeline"]
         require_keys("pipeline", section, plain)
-        for key in [key for key, value in section.items() if value == MISSING]:
+        for key in [key for key, value in section.items() if value == "required"]:
             raise UserError(f"This pipeline needs pipeline.{key}. See `uda-seg pipeline --help`.")
         self.root, self.only, self.overwrite = (
             Path(own["run_dir"] or Path("runs", name)),
@@ -80,7 +79,7 @@ class Pipeline:
                     raise
                 shared = shared.without(error.key)
             else:
-                read.update(shared.overrides)
+                read.update(shared.overrides if stage.do == "train" else ())
                 if config["logger"]:
                     config["logger"]["group"] = config["logger"]["group"] or self.root.resolve().name
                 return config

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import torch
 from lightning import Callback, Trainer
@@ -47,10 +48,13 @@ def train(config: Config) -> Metrics:
         fix = "Resume with its settings, or start another run_dir; init= starts it from these weights."
         require_same(recipe(resumed["config"]), recipe(config), str(folder.last), fix)
     data, method = _prepare(config, resumed)
+    watch, survival = _callbacks(config, folder, data, method)
+    trainer = _trainer(config, device, folder, [survival, Throughput(), watch])
     with _claim(folder, config, fresh=not resumed), _wandb(folder, config) as wandb:
-        watch = _fit(config, device, folder, data, method, wandb, bool(resumed))
-        del method, resumed
-        return conclude(folder, data, device, watch, wandb, config["trainer"]["max_steps"])
+        trainer.loggers += [wandb] if wandb else []
+        say(_summary(config, data, method, f"{describe(device)} × {ranks.world_size()}, {trainer.precision}"))
+        _fit(trainer, method, data, survival, folder.last if resumed else None)
+        return conclude(folder, data, device, watch, wandb, trainer.global_step)
 
 
 def _prepare(config: Config, resumed: Config | None) -> tuple[AdaptationDataModule, Method]:
@@ -97,24 +101,17 @@ def _wandb(folder: RunFolder, config: Config) -> Iterator[Wandb | None]:
         logger.finish(exit_code)
 
 
-def _fit(
-    config: Config,
-    device: torch.device,
-    folder: RunFolder,
-    data: AdaptationDataModule,
-    method: Method,
-    wandb: Wandb | None,
-    resume: bool,
-) -> Watch:
+def _callbacks(config: Config, folder: RunFolder, data: AdaptationDataModule, method: Method) -> tuple[Watch, Survival]:
     steps = config["trainer"]["max_steps"]
     snapshots = sorted({steps * (n + 1) // (config["snapshots"] + 1) for n in range(config["snapshots"])} - {0})
     watch = Watch(folder, [*snapshots, steps], data.target_pool if "target" in method.needs else None)
-    survival = Survival(folder, config, snapshots)
-    trainer = _trainer(config, device, folder, [survival, Throughput(), watch], wandb)
-    say(_summary(config, data, method, f"{describe(device)} × {ranks.world_size()}, {trainer.precision}"))
+    return watch, Survival(folder, config, snapshots)
+
+
+def _fit(trainer: Trainer, method: Method, data: AdaptationDataModule, survival: Survival, resumed: Path | None) -> None:
     try:
         with handling_signals(survival.on_signal):
-            trainer.fit(method, datamodule=data, ckpt_path=folder.last if resume else None, weights_only=True)
+            trainer.fit(method, datamodule=data, ckpt_path=resumed, weights_only=True)
     except torch.OutOfMemoryError as error:
         raise UserError(
             "The device ran out of memory. Keep the crop, and pass trainer.accumulate_grad_batches=2 to split "
@@ -122,11 +119,10 @@ def _fit(
         ) from error
     if survival.signalled:
         raise Interrupted(survival.signalled, "Training is complete; resume=true scores it.")
-    return watch
 
 
 def _trainer(
-    config: Config, device: torch.device, folder: RunFolder, callbacks: list[Callback], wandb: Wandb | None
+    config: Config, device: torch.device, folder: RunFolder, callbacks: list[Callback]
 ) -> Trainer:
     section = config["trainer"] | placement(config["trainer"])
     for key in ("accumulate_grad_batches", "gradient_clip_val"):  # the method does these
@@ -144,7 +140,7 @@ def _trainer(
         return Trainer(
             **defaults | section,
             callbacks=[*callbacks, StepBar()] if section.get("enable_progress_bar", True) else callbacks,
-            logger=[History(folder), *([wandb] if wandb else [])],
+            logger=[History(folder)],
             plugins=[AtomicCheckpoints(), *environment()],
             default_root_dir=folder.path,
             max_epochs=-1,

@@ -1,0 +1,286 @@
+"""Each method's steps against its algorithm, written plainly in float64."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from lightning import Callback, Trainer
+from torch import nn
+
+import uda_seg
+from uda_seg import Distortion, MeanTeacher, Optimization, PriorLoss
+from uda_seg.data.batch import TargetBatch
+from uda_seg.data.synthetic import CLASSES
+from uda_seg.methods.passes import Pass, Supervision
+from uda_seg.methods.prototypes import Prototypes
+from uda_seg.models.segmenter import Output
+from uda_seg.runs.assembly import build_data
+from uda_seg.store import checkpoint
+
+from .helpers import config_of, stored_labels, tiny
+from .test_ops import plain_swap
+
+STEPS, LR = 3, 0.02
+SGD = Optimization("sgd", LR, head_scale=2, weight_decay=5e-4)
+CLEAN = Distortion(0, 0, 0)
+
+
+class Recorder(Callback):
+    def __init__(self):
+        self.steps = []
+
+    def on_train_batch_end(self, trainer, method, outputs, batch, index):
+        self.steps.append((batch, method.draws, {key: float(value) for key, value in trainer.callback_metrics.items()}))
+
+
+def run(method, data, steps=STEPS, **options):
+    recorder = Recorder()
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
+    Trainer(accelerator="cpu", max_steps=steps, log_every_n_steps=1, limit_val_batches=0, callbacks=[recorder], **quiet, **options).fit(method, data)
+    return recorder.steps
+
+
+@pytest.fixture
+def model(trained):
+    return checkpoint.restore(checkpoint.read(trained))[0].train()
+
+
+@pytest.fixture
+def data(streets):
+    return lambda *keys: build_data(config_of(*tiny(streets, "unused", "workers=0", "crop=[64,64]", *keys)))
+
+
+def up(maps, size=(64, 64)):
+    return F.interpolate(maps, size, mode="bilinear")
+
+
+def ce(logits, labels, **options):
+    return F.cross_entropy(logits, labels.long(), ignore_index=255, **options)
+
+
+def assert_trains_as(method, data, plain_loss):
+    """Plain SGD on `plain_loss`, with one backward pass and a mean teacher, must give the method's weights."""
+    student = copy.deepcopy(method.model).double()
+    teacher, start = copy.deepcopy(student).requires_grad_(False), copy.deepcopy(student.state_dict())
+    groups = [{"params": student.backbone.parameters()}, {"params": student.head.parameters()}]
+    optimizer = torch.optim.SGD(groups, LR, momentum=0.9, weight_decay=5e-4)
+    for step, (batch, draws, _) in enumerate(run(method, data)):
+        for group, scale in zip(optimizer.param_groups, (1, 2), strict=True):
+            group["lr"] = scale * LR * (1 - step / STEPS) ** 0.9
+        optimizer.zero_grad()
+        plain_loss(student, teacher, batch, draws).backward()
+        optimizer.step()
+        momentum = min(1 - 1 / (step + 1), 0.6)
+        for own, other in zip(teacher.parameters(), student.parameters(), strict=True):
+            own.copy_(momentum * own + (1 - momentum) * other.detach())
+    found, wanted = (
+        torch.cat([(value - start[key]).flatten() for key, value in net.named_parameters()]) for net in (method.model, student)
+    )
+    assert (found - wanted).norm() < 2e-3 * wanted.norm()
+
+
+def test_fda(model, data):
+    def plain(student, teacher, batch, draws):
+        styled = torch.from_numpy(plain_swap(batch.source.images.numpy(), batch.target.images.numpy(), 0.05))
+        source = ce(up(student(styled).logits), batch.source.labels)
+        p = student(batch.target.images.double()).logits.softmax(1)
+        entropy = -(p * p.log()).sum(1) / np.log(len(CLASSES))
+        return source + 3 * ((entropy**2 + 1e-8) ** 2).mean()
+
+    assert_trains_as(uda_seg.FDA(model, beta=0.05, entropy_weight=3, optimization=SGD), data(), plain)
+
+
+def test_fda_self_training_takes_its_style_from_another_image(model, data, trained, streets, tmp_path):
+    def plain(student, teacher, batch, draws):
+        assert not torch.equal(batch.target.style, batch.target.images)
+        styled = torch.from_numpy(plain_swap(batch.source.images.numpy(), batch.target.style.numpy(), 0.05))
+        source = ce(up(student(styled).logits), batch.source.labels)
+        return source + ce(up(student(batch.target.images.double()).logits), batch.target.hard_labels)
+
+    method = uda_seg.FDA(model, beta=0.05, entropy_weight=0, self_training=True, optimization=SGD)
+    assert_trains_as(method, data(stored_labels(trained, streets, tmp_path, "class_balanced")), plain)
+
+
+def test_dacs_with_masked_consistency(model, data):
+    def plain(student, teacher, batch, draws):
+        images, labels, target = batch.source.images.double(), batch.source.labels.long(), batch.target.images.double()
+        confidence, pseudo = up(teacher(target).logits).softmax(1).max(1)
+        share = (confidence >= 0.8).double().mean()
+        assert 0.1 < share < 0.9
+        masks = []
+        for label, priority in zip(labels, draws.per_image("classmix", 256), strict=True):
+            values = sorted(label.unique().tolist(), key=lambda value: priority[value])
+            masks.append(torch.isin(label, torch.tensor(values[: (len(values) + 1) // 2])))
+        m = torch.stack(masks).long()
+        mixed = up(student(m[:, None] * images + (1 - m[:, None]) * target).logits)
+        loss = (ce(mixed, m * labels + (1 - m) * pseudo, reduction="none") * (m + (1 - m) * share)).mean()
+        holes = (draws.per_image("holes", 4, 4) < 0.7).repeat_interleave(16, 1).repeat_interleave(16, 2)[:, None]
+        masked = share * ce(up(student(torch.where(holes, student.mean, target)).logits), pseudo)
+        return ce(up(student(images).logits), labels) + loss + masked
+
+    parts = {"teacher": MeanTeacher(0.6, 0.8), "distortion": CLEAN, "masking": 0.7, "mask_patch": 16}
+    assert_trains_as(uda_seg.DACS(model, optimization=SGD, **parts), data(), plain)
+
+
+@pytest.mark.parametrize("aligned", [True, False])
+@pytest.mark.parametrize("shrink", ["bilinear", "nearest"])
+def test_the_prior_loss_equals_the_full_size_map_shrunk(aligned, shrink):
+    table, features = torch.randn(4, 9), torch.randn(2, 6, 5, 7)
+    labels = torch.randint(5, (2, 33, 50)).to(torch.uint8)
+    labels[labels == 4] = 255
+    loss = PriorLoss(table, 6, weight=0.5, dimension=8, projection="learned", shrink=shrink)
+    seen = Pass("source", slice(0, 2), features, Output(features, features, features), aligned, Supervision(labels, labels))
+    found = loss(seen)
+
+    loss, valid = loss.double(), (labels != 255).double()[:, None]
+    mode = {"mode": "bilinear", "align_corners": aligned} if shrink == "bilinear" else {"mode": "nearest-exact"}
+    full = table.double()[labels.long().clamp(max=3)].permute(0, 3, 1, 2) * valid
+    cells = F.interpolate(valid, (5, 7), **mode)
+    prior = loss.prior((F.interpolate(full, (5, 7), **mode) / cells.clamp(min=1e-12)).permute(0, 2, 3, 1))
+    errors = (loss.visual(features.double()).permute(0, 2, 3, 1) - prior).square().mean(-1)
+    assert found.item() == pytest.approx(0.5 * (errors * cells[:, 0]).sum().item() / cells.sum().item(), rel=1e-5)
+
+
+def test_dap_adds_a_prior_that_keeps_its_spread(model, data):
+    logged = [metrics for _, _, metrics in run(uda_seg.DAP(model, optimization=SGD), data())]
+    assert logged[0]["loss/source_prior"] > 0 and logged[0]["loss/mixed_prior"] > 0
+    assert [each["prior/spread"] for each in logged] == pytest.approx([2**0.5] * STEPS)
+
+
+def in_view(maps, theta, size=(16, 16), mode="bilinear"):
+    grid = F.affine_grid(theta.double(), [len(maps), 1, *size], align_corners=False)
+    return F.grid_sample(maps.double(), grid, mode, "border", align_corners=False)
+
+
+def class_means(embedding, logits):
+    for features, predicted in zip(embedding, logits.argmax(1), strict=True):
+        yield from ((k, features[:, predicted == k].mean(1)) for k in range(len(CLASSES)) if (predicted == k).sum() >= 10)
+
+
+def test_prodas_first_stage(model, data, trained, streets, tmp_path):
+    data = data(stored_labels(trained, streets, tmp_path, "soft"))
+    student, teacher = copy.deepcopy(model).double(), copy.deepcopy(model).double().requires_grad_(False)
+    [(batch, _, logged)] = run(method := uda_seg.ProDA(model, prototype_momentum=0.9), data, steps=1)
+    target = batch.target
+
+    images = torch.tensor(np.stack([data.target_pool.image(each) for each in data.target_pool.samples])).permute(0, 3, 1, 2)
+    output = teacher.eval()(images.double())
+    means = list(class_means(output.embedding, output.logits))
+    prototypes = torch.stack([torch.stack([m for c, m in means if c == k] or [0 * means[0][1]]).mean(0) for k in range(len(CLASSES))])
+
+    def nearness(features):
+        return (-(features[:, None] - prototypes[None, :, :, None, None]).norm(dim=2)).softmax(1)
+
+    output = teacher.train()(target.whole.double())
+    embedding, logits = up(output.embedding, (24, 32)), up(output.logits, (24, 32))
+    omega = nearness(in_view(embedding, target.theta))
+    labels = (omega * in_view(target.soft_labels, target.theta)).argmax(1)
+    p = up(student(target.images.double()).logits, (16, 16)).softmax(1)
+    wanted, found = in_view(omega, target.strong_theta, mode="nearest"), nearness(up(student(target.strong.double()).embedding, (16, 16)))
+    losses = {
+        "target": 0.1 * ce(p.log(), labels),
+        "reverse": 9.2103 * (1 - p.gather(1, labels[:, None])).mean(),
+        "regulariser": -0.1 * p.log().mean(),
+        "structure": 10 * (wanted * (wanted / found).log()).mean(1)[target.strong_valid[:, 2::4, 2::4]].mean(),
+    }
+    assert {key: logged[f"loss/{key}"] for key in losses} == pytest.approx({k: v.item() for k, v in losses.items()}, rel=2e-3)
+    moved = prototypes.clone()
+    for k, mean in class_means(embedding, logits):
+        moved[k] = 0.9 * moved[k] + 0.1 * mean
+    assert (method.prototypes.vectors - moved).norm() < 0.05 * (moved - prototypes).norm()
+
+
+def test_prototypes_of_unseen_classes_stay():
+    prototypes, logits = Prototypes(2, 3, momentum=0.5), torch.tensor([1.0, 0]).view(1, 2, 1, 1).expand(2, 2, 4, 4)
+    prototypes.vectors.fill_(1)
+    prototypes.update(prototypes.summary(torch.full((2, 3, 4, 4), 5.0), logits))
+    assert prototypes.vectors.tolist() == [[4] * 3, [1] * 3]
+
+
+def test_distillation(model, data, trained, streets, tmp_path):
+    mentor = copy.deepcopy(model).double().eval().requires_grad_(False)
+
+    def plain(student, teacher, batch, draws):
+        target, visible = batch.target, batch.target.strong_valid[:, 2::4, 2::4]
+        labels = in_view(target.hard_labels[:, None], target.strong_theta, mode="nearest")[:, 0].masked_fill(~visible, 255)
+        logits, t = up(student(target.strong.double()).logits, (16, 16)), up(mentor(target.strong.double()).logits, (16, 16)).softmax(1)
+        distillation = (t * (t.log() - logits.log_softmax(1))).mean(1)[visible].mean()
+        return ce(up(student(batch.source.images.double()).logits), batch.source.labels) + ce(logits, labels) + distillation
+
+    labels = stored_labels(trained, streets, tmp_path, "class_balanced")
+    assert_trains_as(uda_seg.Distillation(model, mentor=trained, optimization=SGD), data(labels), plain)
+
+
+def test_the_adversarial_warm_up_trains_both_networks_for_every_step(model, data):
+    method = uda_seg.Adversarial(model, adversarial_weight=50, discriminator_lr=1e-3, optimization=SGD)
+    critic = copy.deepcopy(method.discriminator).double()
+    optimizer = torch.optim.Adam(critic.parameters(), 1e-3, betas=(0.9, 0.99))
+
+    def plain(student, teacher, batch, draws):
+        source, target = (up(student(each.images.double()).logits) for each in (batch.source, batch.target))
+        loss = ce(source, batch.source.labels) + 50 * copy.deepcopy(critic)(target.softmax(1)).square().mean()
+        optimizer.zero_grad()
+        (critic(source.detach().softmax(1)).square().mean() + (critic(target.detach().softmax(1)) - 1).square().mean()).backward()
+        optimizer.param_groups[0]["lr"] = 1e-3 * (1 - batch.step / STEPS) ** 0.9
+        optimizer.step()
+        return loss
+
+    assert_trains_as(method, data(), plain)
+    assert method.trainer.fit_loop.epoch_loop.batch_progress.total.completed == STEPS
+
+
+def test_a_balanced_teacher_gives_a_rare_class_the_share_of_its_probability(model):
+    rare = torch.linspace(0, 0.4, 256).view(1, 1, 16, 16)  # never the arg-max, but a fifth of the mass
+    everywhere = torch.ones(1, 16, 16, dtype=torch.bool)
+    target = TargetBatch(torch.zeros(1, 3, 16, 16), None, None, everywhere, everywhere)
+    shares = {}
+    for balance in (False, True):
+        teacher = MeanTeacher(balance=balance)
+        teacher.attach(model)
+        teacher._probabilities = lambda _: torch.cat([1 - rare, rare, torch.zeros(1, 4, 16, 16)], dim=1)
+        shares[balance] = [teacher.label(target)[0].labels.float().mean().item() for _ in range(60)][-1]
+    assert shares == pytest.approx({False: 0, True: 0.2}, abs=0.01)
+
+
+def test_a_mirrored_teacher_labels_the_mirror_image_alike(model, data):
+    teacher, target = MeanTeacher(mirror=True), data("target.margins=[0.5,0,0,0]").stream().batch(0).target
+    teacher.attach(model.eval())
+    plain, mirrored = (teacher.label(target._replace(images=x))[0] for x in (target.images, target.images.flip(3)))
+    assert torch.equal(plain.labels, mirrored.labels.flip(2))
+    assert torch.equal(plain.labels == 255, ~target.trusted) and not target.trusted.all()
+
+
+def test_self_training_waits_for_its_start(model, data):
+    logged = [metrics for _, _, metrics in run(uda_seg.DACS(model, teacher=MeanTeacher(start=0.5)), data())]
+    assert ["loss/mixed" in each for each in logged] == [False, True, True]
+
+
+def test_gradients_are_clipped(model, data):
+    before = nn.utils.parameters_to_vector(value.contiguous() for value in model.parameters())
+    run(uda_seg.SourceOnly(model, optimization=Optimization("sgd", 1.0, 1.0, weight_decay=0), clip=0.01), data(), steps=1)
+    after = nn.utils.parameters_to_vector(value.contiguous() for value in model.parameters())
+    assert (after - before).norm().item() == pytest.approx(0.01, rel=1e-2)
+
+
+def test_the_papers_learning_rates():
+    optimization = Optimization(**config_of("experiment=fda_gta")["optimizer"])
+    model = uda_seg.build_model("deeplabv2_r101", CLASSES, pretrained=False, backbone={"kind": "dilated_resnet", "blocks": [1] * 4})
+    method = uda_seg.FDA(model, optimization=optimization)
+    rates = {p: group["peak_lr"] for group in method.configure_optimizers()[0].param_groups for p in group["params"]}
+    block = model.backbone.layer3[0]
+    found = [rates[each.weight] for each in (model.backbone.conv1, block.conv2, block.downsample[0], model.head)]
+    assert found == pytest.approx([2.5e-4, 7.5e-4, 1e-3, 2.5e-3])
+    assert block.bn1.weight not in rates
+    assert optimization.factor(100_099, 100_100) == pytest.approx(0.37, abs=0.005)
+    assert Optimization(warmup=100, power=1).factor(50, 1000) == pytest.approx(0.5 * 0.95, rel=1e-5)
+    assert Optimization(power=0, drop_every=10).factor(25, 100) == pytest.approx(0.01)
+
+
+def test_layers_learn_less_towards_the_input():
+    model = uda_seg.build_model("dinov2_s", CLASSES, pretrained=False, frozen=0.5)
+    optimizer = Optimization(lr=1.0, layer_decay=0.5).build(model.named_parameters(), model.backbone)
+    rates = {p: group["peak_lr"] for group in optimizer.param_groups for p in group["params"]}
+    found = [rates.get(block.attn.qkv.weight) for block in model.backbone.net.blocks]
+    assert found == [None] * 6 + [0.5**depth for depth in range(5, -1, -1)]
