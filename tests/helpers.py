@@ -11,7 +11,13 @@ from PIL import Image
 from uda_seg.runs.overrides import Request
 from uda_seg.runs.settings import training_config
 
-QUICK = ("logger=none", "trainer.accelerator=cpu", "trainer.precision=32", "trainer.enable_progress_bar=false", "snapshots=0")
+QUICK = (
+    "logger=none",
+    "trainer.accelerator=cpu",
+    "trainer.precision=32",
+    "trainer.enable_progress_bar=false",
+    "snapshots=0",
+)
 
 
 def tiny(data_root, run_dir, *overrides):
@@ -91,4 +97,14 @@ def method_keys(name, trained, streets, folder):
     return keys + [f"method.mentor={trained}"] * (name == "distillation")
 
 
-METHODS = ["source_only", "fda", "fda_self_training", "dacs", "dap", "balanced_masking", "adversarial", "proda", "distillation"]
+METHODS = [
+    "source_only",
+    "fda",
+    "fda_self_training",
+    "dacs",
+    "dap",
+    "balanced_masking",
+    "adversarial",
+    "proda",
+    "distillation",
+]

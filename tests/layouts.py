@@ -26,7 +26,9 @@ def write_deep_png(path, rgb):
     header = struct.pack(">IIBBBBB", rgb.shape[1], rgb.shape[0], 16, 2, 0, 0, 0)
     rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in rgb)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b""))
+    path.write_bytes(
+        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    )
 
 
 def paletted(indices, colours):
@@ -60,12 +62,23 @@ def draw_all(root):
         put(root / f"cityscapes/gtFine/{name}_gtFine_color.png", noise(*SIZE, 4))
         for beta in ("0.005", "0.01", "0.02"):
             photo(f"cityscapes/leftImg8bit_foggy/{name}_leftImg8bit_foggy_beta_{beta}.png")
-    for split, name in [("train", name) for name in ("0001TP_006690", "0001TP_006720", "0006R0_f00930", "0016E5_00390")] + [("val", "0016E5_07959")]:
+    for split, name in [
+        ("train", name) for name in ("0001TP_006690", "0001TP_006720", "0006R0_f00930", "0016E5_00390")
+    ] + [("val", "0016E5_07959")]:
         photo(f"camvid/{split}/{name}.png")
         put(root / f"camvid/{split}annot/{name}.png", stripes([3, 0, 8, 11]))
-    for folder in ("acdc/{}/fog/train", "acdc/{}/night/train", "acdc/{}/fog/val", "dark_zurich/{}/train/night", "dark_zurich/{}/val/night"):
+    for folder in (
+        "acdc/{}/fog/train",
+        "acdc/{}/night/train",
+        "acdc/{}/fog/val",
+        "dark_zurich/{}/train/night",
+        "dark_zurich/{}/val/night",
+    ):
         photo(f"{folder.format('rgb_anon')}/GOPR0356/GOPR0356_frame_000321_rgb_anon.png")
-        put(root / f"{folder.format('gt')}/GOPR0356/GOPR0356_frame_000321_gt_labelTrainIds.png", stripes([0, 10, 13, 255]))
+        put(
+            root / f"{folder.format('gt')}/GOPR0356/GOPR0356_frame_000321_gt_labelTrainIds.png",
+            stripes([0, 10, 13, 255]),
+        )
     photo("acdc/rgb_anon/fog/train_ref/GOPR0356/GOPR0356_frame_000321_rgb_ref_anon.png")
     photo("acdc/rgb_anon/fog/test/GOPR0356/GOPR0356_frame_000400_rgb_anon.png")
     photo("dark_zurich/rgb_anon/train/day/GOPR0345/GOPR0345_frame_000001_rgb_anon.png")

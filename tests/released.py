@@ -63,7 +63,13 @@ def vgg_state():
         for n in range(1, count + 1):
             _conv(state, f"conv{block}_{n}", width, inputs, 3, bias=True, gain=1.4)
             inputs = width
-    layers = {"fc6": (4096, 512, 7), "fc7": (4096, 4096, 1), "score_fr": (19, 4096, 1), "score_pool4": (19, 512, 1), "score_pool3": (19, 256, 1)}
+    layers = {
+        "fc6": (4096, 512, 7),
+        "fc7": (4096, 4096, 1),
+        "score_fr": (19, 4096, 1),
+        "score_pool4": (19, 512, 1),
+        "score_pool3": (19, 256, 1),
+    }
     for name, shape in layers.items():
         _conv(state, name, *shape, bias=True, gain={"score_pool4": 100, "score_pool3": 1e4}.get(name, 1))
     for name, k in {"upscore2": 4, "upscore_pool4": 4, "upscore8": 16}.items():
@@ -105,7 +111,9 @@ class Plain:
     def proda(self, rgb):
         x = self.bn(self.trunk(rgb.double() / 255), "bn_pretrain")
         maps = [self.conv(x, f"layer5.conv2d_list.{n}.0", 1, 6 * n, max(1, 6 * n)) for n in range(5)]
-        x = torch.cat([F.group_norm(y, 32, *self.pair(f"layer5.conv2d_list.{n}.1")).relu() for n, y in enumerate(maps)], 1)
+        x = torch.cat(
+            [F.group_norm(y, 32, *self.pair(f"layer5.conv2d_list.{n}.1")).relu() for n, y in enumerate(maps)], 1
+        )
         gate = F.linear(x.mean((2, 3)), *self.pair("layer5.bottleneck.0.se.0")).relu()
         x = x * F.linear(gate, *self.pair("layer5.bottleneck.0.se.2")).sigmoid()[:, :, None, None]
         x = F.group_norm(self.conv(x, "layer5.bottleneck.1", 1, 1), 32, *self.pair("layer5.bottleneck.2"))
@@ -120,5 +128,12 @@ class Plain:
         x = self.conv(self.conv(self.conv(x, "fc6").relu(), "fc7").relu(), "score_fr")
         for up, block, scale, offset in (("upscore2", 4, 0.01, 5), ("upscore_pool4", 3, 0.0001, 9)):
             x = F.conv_transpose2d(x, self.state[f"{up}.weight"], stride=2)
-            x = x + self.conv(scale * pools[block], f"score_pool{block}")[..., offset : offset + x.shape[2], offset : offset + x.shape[3]]
-        return F.conv_transpose2d(x, self.state["upscore8.weight"], stride=8)[..., 31 : 31 + rgb.shape[2], 31 : 31 + rgb.shape[3]]
+            x = (
+                x
+                + self.conv(scale * pools[block], f"score_pool{block}")[
+                    ..., offset : offset + x.shape[2], offset : offset + x.shape[3]
+                ]
+            )
+        return F.conv_transpose2d(x, self.state["upscore8.weight"], stride=8)[
+            ..., 31 : 31 + rgb.shape[2], 31 : 31 + rgb.shape[3]
+        ]

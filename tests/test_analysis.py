@@ -18,7 +18,12 @@ from uda_seg.store import checkpoint
 from .helpers import command, noise, put, tiny
 from .test_training import at_step
 
-FOLDERS = ("experiment=folders", "source.images=streets/sim/rgb", "source.labels=streets/sim/masks", "target.images=streets/real/rgb")
+FOLDERS = (
+    "experiment=folders",
+    "source.images=streets/sim/rgb",
+    "source.labels=streets/sim/masks",
+    "target.images=streets/real/rgb",
+)
 
 
 @pytest.mark.parametrize("distance", [0, 1, 2, 4])
@@ -44,9 +49,14 @@ def test_confusion_counts_by_share_and_not_by_pixels():
 def test_analyze(trained, capsys):
     assert command("analyze", f"checkpoint={trained}", "pairs=[[road,sky]]", "output=given", "most_images=10") == 0
     rows = json.loads(Path("given/analysis.json").read_text())["pairs"]
-    assert [(row["first"], row["domain"]) for row in rows] == [("road", "source"), ("road", "target")] and rows[0]["overlap"] < 0.2
+    assert [(row["first"], row["domain"]) for row in rows] == [("road", "source"), ("road", "target")] and rows[0][
+        "overlap"
+    ] < 0.2
     assert command("analyze", f"checkpoint={trained}", "output=found") == 0
-    assert len(json.loads(Path("found/analysis.json").read_text())["pairs"]) == 6 and Image.open("found/overlap.png").width > 500
+    assert (
+        len(json.loads(Path("found/analysis.json").read_text())["pairs"]) == 6
+        and Image.open("found/overlap.png").width > 500
+    )
     assert command("analyze", f"checkpoint={trained}", "pairs=[[road,skye]]") == 1
     assert "Did you mean sky" in capsys.readouterr().err
 
@@ -69,7 +79,11 @@ def test_collapse_is_a_fall_from_a_real_share():
 
 def test_a_collapse_raises_an_alarm_that_names_the_last_healthy_snapshot(streets, trained, monkeypatch, capsys):
     at_step(monkeypatch, 5, lambda method: method.model.head.classify.bias.data[3].fill_(-100))
-    metrics = fit(*tiny(streets, "run", "method=dacs", f"init={trained}", "optimizer.lr=1e-6", "trainer.max_steps=6", "snapshots=2"))
+    metrics = fit(
+        *tiny(
+            streets, "run", "method=dacs", f"init={trained}", "optimizer.lr=1e-6", "trainer.max_steps=6", "snapshots=2"
+        )
+    )
     [alarm] = [each for each in metrics["alarms"] if "'road'" in each]
     assert "step_000004.ckpt" in alarm and alarm in capsys.readouterr().err
 
@@ -91,7 +105,17 @@ def test_checks_proposed_map_passes_the_check(own_streets, capsys):
     shutil.copy(own_streets / "real/val/0000.png", own_streets / "real/rgb/copy.png")
     assert command("check", *FOLDERS) == 1
     [proposal] = [line.strip(' "') for line in capsys.readouterr().out.splitlines() if "label_map=" in line]
-    assert command("check", *FOLDERS, proposal, "target.val_images=streets/real/val", "target.val_labels=streets/real/val_masks", "run_dir=out") == 0
+    assert (
+        command(
+            "check",
+            *FOLDERS,
+            proposal,
+            "target.val_images=streets/real/val",
+            "target.val_labels=streets/real/val_masks",
+            "run_dir=out",
+        )
+        == 0
+    )
     output = capsys.readouterr().out
     share = 100 * np.mean([np.array(Image.open(path)) == 3 for path in (own_streets / "sim/masks").iterdir()])
     assert f"{share:.2f}" in output and "448×336" in output and "copy.png" in output

@@ -35,7 +35,9 @@ def test_every_experiment_composes_and_has_a_source_only_baseline(experiment):
     assert all(config[key] == baseline[key] for key in config.keys() - parts)
 
 
-@pytest.mark.parametrize("group", ["source", "target", "model", "method", "beta", "prior", "optimizer", "sampling", "logger"])
+@pytest.mark.parametrize(
+    "group", ["source", "target", "model", "method", "beta", "prior", "optimizer", "sampling", "logger"]
+)
 def test_every_option_of_a_group_composes_and_differs(group):
     configs = [repr(config_of(f"{group}={option}") | {"name": None}) for option in options(group)]
     assert len(set(configs)) == len(configs) > 1
@@ -70,7 +72,11 @@ def test_maps_and_lists_as_people_type_them(monkeypatch):
     keys = "source.label_map={fond:0, fissure légère:[255,'#ff0000',#00ff00],ignore:128}", "source.images=[a b, 'c,d']"
     config = config_of("experiment=dacs_gta", *keys, "classes=[no,1]")
     assert config["source"]["label_map"] == {"fond": 0, "fissure légère": [255, "#ff0000", "#00ff00"], "ignore": 128}
-    assert (config["source"]["images"], config["classes"], config["data_root"]) == (["a b", "c,d"], ["no", "1"], "é ${x}")
+    assert (config["source"]["images"], config["classes"], config["data_root"]) == (
+        ["a b", "c,d"],
+        ["no", "1"],
+        "é ${x}",
+    )
 
 
 BAD = {

@@ -33,7 +33,9 @@ def test_fda():
 
 def test_dacs_adds_only_the_branches_that_it_trained(capsys):
     state = deeplab_state()
-    member = converted("dacs", {"iteration": 1, "config": {"a": 1}, "model": {f"module.{k}": v for k, v in state.items()}})
+    member = converted(
+        "dacs", {"iteration": 1, "config": {"a": 1}, "model": {f"module.{k}": v for k, v in state.items()}}
+    )
     assert_logits(member, Plain(state).deeplab(IMAGES, branches=2))
     assert member.framing.size == (512, 1024)
     assert command("convert", "format=fda", "input=theirs.pth", "output=other.ckpt") == 1
@@ -56,7 +58,11 @@ def test_a_file_of_the_wrong_kind_is_refused_with_the_keys_that_differ(tmp_path,
     torch.save({"conv1.weight": torch.zeros(8, 3, 7, 7), "decoder.weight": torch.zeros(1)}, "theirs.pth")
     assert command("convert", "format=fda", "input=theirs.pth", "output=ours.ckpt") == 1
     error = capsys.readouterr().err
-    assert "Unexpected: decoder.weight" in error and "Missing: backbone.bn1.weight" in error and "shape: backbone.conv1" in error
+    assert (
+        "Unexpected: decoder.weight" in error
+        and "Missing: backbone.bn1.weight" in error
+        and "shape: backbone.conv1" in error
+    )
     assert not (tmp_path / "ours.ckpt").exists()
 
 

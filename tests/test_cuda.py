@@ -56,7 +56,20 @@ def test_a_deterministic_run_resumes_exactly(streets, monkeypatch):
 
 
 def test_float16_trains_with_a_scaler(streets):
-    assert fit(*tiny(streets, "run", *GPU, "trainer.precision=16-mixed", "trainer.max_steps=80", "target.val_images=${source.images}", "target.val_labels=${source.labels}"))["miou"] > 25
+    assert (
+        fit(
+            *tiny(
+                streets,
+                "run",
+                *GPU,
+                "trainer.precision=16-mixed",
+                "trainer.max_steps=80",
+                "target.val_images=${source.images}",
+                "target.val_labels=${source.labels}",
+            )
+        )["miou"]
+        > 25
+    )
 
 
 def test_predictions_equal_the_cpus(trained, streets):

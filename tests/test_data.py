@@ -31,7 +31,8 @@ def street_stripes(classes):
 
 
 @pytest.mark.parametrize(
-    ("source", "count"), {"gta5": 4, "synthia": 3, "carla": 3, "cityscapes": 2, "camvid": 4, "camvid_day": 2, "camvid_dusk": 2}.items()
+    ("source", "count"),
+    {"gta5": 4, "synthia": 3, "carla": 3, "cityscapes": 2, "camvid": 4, "camvid_day": 2, "camvid_dusk": 2}.items(),
 )
 def test_sources_read_their_true_layouts(downloads, source, count):
     data = data_of(downloads, f"source={source}", "target=cityscapes", "source.size=null")
@@ -42,7 +43,14 @@ def test_sources_read_their_true_layouts(downloads, source, count):
 
 @pytest.mark.parametrize(
     ("target", "unlabelled", "scored"),
-    [("cityscapes", 2, 2), ("foggy_cityscapes", 2, 2), ("acdc", 2, 1), ("dark_zurich", 1, 1), ("camvid", 4, 1), ("camvid_dusk", 2, 2)],
+    [
+        ("cityscapes", 2, 2),
+        ("foggy_cityscapes", 2, 2),
+        ("acdc", 2, 1),
+        ("dark_zurich", 1, 1),
+        ("camvid", 4, 1),
+        ("camvid_dusk", 2, 2),
+    ],
 )
 def test_targets_read_their_true_layouts(downloads, target, unlabelled, scored):
     data = data_of(downloads, "source=gta5", f"target={target}")
@@ -57,7 +65,12 @@ def test_gta5_leaves_out_exactly_its_62_bad_files_and_the_users(tmp_path):
         (tmp_path / f"gta5/{folder}/{number:05d}.png").write_text("x")
     [listing] = data_of(tmp_path, "experiment=dacs_gta", "source.exclude=[00007]").source_listings
     assert listing.excluded == 63
-    assert [int(sample.name[:5]) for sample in listing.samples] == [8, 15189, *range(20795, 20801), *range(20861, 20870)]
+    assert [int(sample.name[:5]) for sample in listing.samples] == [
+        8,
+        15189,
+        *range(20795, 20801),
+        *range(20861, 20870),
+    ]
 
 
 def test_a_missing_data_set_says_where_to_get_it(tmp_path):
@@ -77,8 +90,13 @@ def test_listed_folders_are_drawn_equally(tmp_path):
         for index in range(count):
             put(tmp_path / folder / f"rgb/{index}.png", noise(8, 10, 3))
             put(tmp_path / folder / f"masks/{index}.png", stripes([label], (8, 10)))
-    folders = {key: [tmp_path / each / part for each in ("renders", "photos")] for key, part in (("images", "rgb"), ("labels", "masks"))}
-    data = AdaptationDataModule(Domain(**folders), Domain(images=folders["images"]), classes=["a", "b"], crop=16, batch_size=8)
+    folders = {
+        key: [tmp_path / each / part for each in ("renders", "photos")]
+        for key, part in (("images", "rgb"), ("labels", "masks"))
+    }
+    data = AdaptationDataModule(
+        Domain(**folders), Domain(images=folders["images"]), classes=["a", "b"], crop=16, batch_size=8
+    )
     batch = data.stream().batch(3)
     assert Counter(batch.source.labels[:, 0, 0].tolist()) == {0: 4, 1: 4}
     assert (batch.source.labels[:, 8:] == 255).all() and batch.target.valid.sum() == 8 * 80
@@ -90,7 +108,9 @@ def test_a_views_image_labels_and_geometry_agree(seed, scale):
     ramp, rng = np.dstack([4 * y, 2 * x, 0 * x]).astype(np.uint8), np.random.default_rng(seed)
     view = View.draw(rng, ramp.shape, (32, 48), (scale, scale), flip=True)
     inside, image = view.inside(), view.image(ramp).astype(float)
-    warped = warp(torch.tensor(ramp).permute(2, 0, 1)[None], torch.tensor(view.theta())[None], (32, 48))[0].permute(1, 2, 0)
+    warped = warp(torch.tensor(ramp).permute(2, 0, 1)[None], torch.tensor(view.theta())[None], (32, 48))[0].permute(
+        1, 2, 0
+    )
     np.testing.assert_allclose(image[inside], warped[inside], atol=1.6)
     labels = view.labels(ramp[..., 1].copy())
     np.testing.assert_allclose(labels[inside], image[..., 1][inside], atol=2)
@@ -110,7 +130,9 @@ def test_the_strong_views_geometry_is_that_of_its_pixels(monkeypatch):
     ramp = np.dstack([4 * y, 2 * x, 0 * x]).astype(np.uint8)
     for seed in range(40):
         view, visible, theta = strong_view(ramp, np.random.default_rng(seed))
-        warped = warp(torch.tensor(ramp).permute(2, 0, 1)[None], torch.tensor(theta)[None], (60, 105))[0].permute(1, 2, 0)
+        warped = warp(torch.tensor(ramp).permute(2, 0, 1)[None], torch.tensor(theta)[None], (60, 105))[0].permute(
+            1, 2, 0
+        )
         assert np.quantile(abs(view - warped.numpy())[visible], 0.95) < 2
         assert (view[~visible] == 127).mean() > 0.9 and 0.3 < visible.mean() < 1
 

@@ -54,7 +54,12 @@ MASK_FORMS = {
     "equal channels": ("png", np.dstack([CLEAN] * 3), None, CLEAN),
     "grey and alpha": ("png", np.dstack([CLEAN, ZERO + 255]), None, CLEAN),
     "colours": ("png", COLOURS[CLEAN], BY_COLOUR, CLEAN),
-    "numbers and colours": ("png", COLOURS[CLEAN], {"a": 0, "b": [255, "#ff0000"], "ignore": "#00c85a"}, stripes([0, 1, 0, 255])),
+    "numbers and colours": (
+        "png",
+        COLOURS[CLEAN],
+        {"a": 0, "b": [255, "#ff0000"], "ignore": "#00c85a"},
+        stripes([0, 1, 0, 255]),
+    ),
 }
 
 
@@ -144,7 +149,11 @@ def test_grey_alpha_and_16_bit_images_become_rgb(tmp_path):
 def test_exif_rotation_is_applied_to_pixels_and_size_alike(tmp_path, extension):
     upright, exif = np.dstack([100 * CLEAN] * 3), Image.Exif()
     exif[274] = 6
-    path = put(tmp_path / f"a.{extension}", np.rot90(upright).copy(), exif=exif, quality=100) if extension != "tif" else put(tmp_path / "a.tif", np.rot90(upright).copy(), exif=exif)
+    path = (
+        put(tmp_path / f"a.{extension}", np.rot90(upright).copy(), exif=exif, quality=100)
+        if extension != "tif"
+        else put(tmp_path / "a.tif", np.rot90(upright).copy(), exif=exif)
+    )
     assert upright_size(path) == SIZE
     np.testing.assert_allclose(read_image(path), upright, atol=6)
 

@@ -29,7 +29,10 @@ from .helpers import command, config_of, noise, put, street_images, tiny
 
 @pytest.fixture
 def models(trained):
-    return [checkpoint.restore(checkpoint.read(path))[0].requires_grad_(False) for path in (trained, trained / "snapshots/step_000020.ckpt")]
+    return [
+        checkpoint.restore(checkpoint.read(path))[0].requires_grad_(False)
+        for path in (trained, trained / "snapshots/step_000020.ckpt")
+    ]
 
 
 def up(maps, size=(96, 128)):
@@ -54,7 +57,9 @@ def test_iou_equals_torchmetrics_over_the_whole_set():
 
 def test_an_image_is_resized_as_pillow_does_and_its_mask_comes_back_at_full_size(models, streets):
     images = street_images(streets)
-    small = np.stack([Image.fromarray(x.permute(1, 2, 0).numpy()).resize((96, 72), Image.Resampling.BICUBIC) for x in images])
+    small = np.stack(
+        [Image.fromarray(x.permute(1, 2, 0).numpy()).resize((96, 72), Image.Resampling.BICUBIC) for x in images]
+    )
     wanted = up(models[0](torch.from_numpy(small).permute(0, 3, 1, 2)).logits).argmax(1)
     assert agreement(Predictor([(models[0], Framing(72))]).predict(images), wanted) > 0.99
 
@@ -62,8 +67,12 @@ def test_an_image_is_resized_as_pillow_does_and_its_mask_comes_back_at_full_size
 @pytest.mark.parametrize("upsample", ["logits", "probabilities"])
 def test_an_ensemble_averages_the_softmax(models, streets, upsample):
     images = street_images(streets)
-    each = [up(m(images).logits).softmax(1) if upsample == "logits" else up(m(images).logits.softmax(1)) for m in models]
-    labels, confidence = Predictor([(model, Framing(upsample=upsample)) for model in models]).segment(images, confidence=True)
+    each = [
+        up(m(images).logits).softmax(1) if upsample == "logits" else up(m(images).logits.softmax(1)) for m in models
+    ]
+    labels, confidence = Predictor([(model, Framing(upsample=upsample)) for model in models]).segment(
+        images, confidence=True
+    )
     assert agreement(labels, sum(each).argmax(1)) > 0.9999 > agreement(labels, each[0].argmax(1))
     np.testing.assert_allclose(confidence, sum(each).amax(1) / 2, atol=1e-5)
 
@@ -114,7 +123,9 @@ def test_prodas_labels_and_their_passing_by_class_name(models, streets, tmp_path
     model, image = models[0], street_images(streets, "real/rgb")[:1]
     labelling.confident_labels(Predictor([(model, Framing())]), pool, tmp_path / "hard", 0.7)
     labelling.soft_labels(Predictor([(model, Framing())]), pool, tmp_path / "soft")
-    confidence, labels = ((up(model(image).logits).softmax(1) + up(model(image.flip(3)).logits).softmax(1).flip(3)) / 2).max(1)
+    confidence, labels = (
+        (up(model(image).logits).softmax(1) + up(model(image.flip(3)).logits).softmax(1).flip(3)) / 2
+    ).max(1)
     wanted = torch.tensor([1, 255, 255, 0, 255, 255])[labels].masked_fill(confidence <= 0.7, 255)
     assert agreement(PseudoLabels.open("hard").read_hard(0, pool.samples[0], ["road", "sky"]), wanted) > 0.9995
     soft = PseudoLabels.open("soft").read_soft(0, pool.samples[0], ["road", "sky"])
@@ -128,7 +139,17 @@ class TestPredict:
             put(tmp_path / "mes données" / name, image)
         put(tmp_path / "mes données/dot.png", noise(1, 2))
         (tmp_path / "mes données/broken.png").write_text("no image")
-        assert command("predict", f"checkpoint={trained}", "input=mes données", "output=2024", "confidence=true", "label_ids=true") == 1
+        assert (
+            command(
+                "predict",
+                f"checkpoint={trained}",
+                "input=mes données",
+                "output=2024",
+                "confidence=true",
+                "label_ids=true",
+            )
+            == 1
+        )
         assert "broken.png" in capsys.readouterr().err
         names = {str(path.relative_to("2024/masks")) for path in Path("2024/masks").rglob("*.png")}
         assert names == {"a.png.png", "a.JPG.png", "sub dir/été.png", "dot.png"}
@@ -142,12 +163,21 @@ class TestPredict:
         before = (own_streets / "sim/masks/0003.png").read_bytes()
         assert command("predict", f"checkpoint={trained}", "input=streets/sim/rgb", "output=streets/sim") == 1
         assert "overwrite=true" in capsys.readouterr().err
-        assert command("predict", f"checkpoint={trained}", "input=streets/sim/masks", "output=streets/sim", "overwrite=true") == 1
-        assert (own_streets / "sim/masks/0003.png").read_bytes() == before and not (own_streets / "sim/overlays").exists()
+        assert (
+            command(
+                "predict", f"checkpoint={trained}", "input=streets/sim/masks", "output=streets/sim", "overwrite=true"
+            )
+            == 1
+        )
+        assert (own_streets / "sim/masks/0003.png").read_bytes() == before and not (
+            own_streets / "sim/overlays"
+        ).exists()
 
     def test_its_own_outputs_are_not_its_inputs(self, trained, own_streets):
         for _ in range(2):
-            assert uda_seg.predict_files(uda_seg.load(trained), "streets/real/val", "streets/real/val", overwrite=True) == (5, [])
+            assert uda_seg.predict_files(
+                uda_seg.load(trained), "streets/real/val", "streets/real/val", overwrite=True
+            ) == (5, [])
 
     def test_other_tensors_are_refused(self, trained):
         with pytest.raises(UserError, match="uint8"):
@@ -177,16 +207,28 @@ def test_the_manuals_onnx_lines_give_the_masks_that_were_scored(models, streets,
     manual = (Path(__file__).parents[1] / "docs/deployment.md").read_text()
     exec(next(block for block in manual.split("```python")[1:] if "onnxruntime" in block).split("```")[0], found := {})
     predictor = uda_seg.load("a.ckpt", "cpu")
-    assert agreement(found["mask"], predictor.predict(image)[0]) >= 0.999 > agreement(found["mask"], predictor.predict(image, False)[0])
+    assert (
+        agreement(found["mask"], predictor.predict(image)[0])
+        >= 0.999
+        > agreement(found["mask"], predictor.predict(image, False)[0])
+    )
 
 
 def test_stored_files_of_format_1_still_open(tmp_path):
     stored = shutil.copytree(Path(__file__).parent / "stored/format_1", tmp_path / "stored")
     image = torch.from_numpy(np.array(Image.open(stored / "data/real/val/0000.png"))).permute(2, 0, 1)[None]
-    assert agreement(uda_seg.load(stored / "run", "cpu").predict(image)[0], np.array(Image.open(stored / "mask.png"))) > 0.999
+    assert (
+        agreement(uda_seg.load(stored / "run", "cpu").predict(image)[0], np.array(Image.open(stored / "mask.png")))
+        > 0.999
+    )
     uda_seg.write_report(stored / "run", "report.html")
     keys = (stored / "overrides.txt").read_text().split()
-    assert uda_seg.fit(*keys, "data_root=stored/data", "run_dir=stored/run", "pseudo_labels=stored/labels", "resume=true")["step"] == 40
+    assert (
+        uda_seg.fit(*keys, "data_root=stored/data", "run_dir=stored/run", "pseudo_labels=stored/labels", "resume=true")[
+            "step"
+        ]
+        == 40
+    )
 
     content = checkpoint.read(stored / "run")
     content["uda_seg"]["format"] += 1

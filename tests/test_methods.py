@@ -37,8 +37,21 @@ class Recorder(Callback):
 
 def run(method, data, steps=STEPS, **options):
     recorder = Recorder()
-    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
-    Trainer(accelerator="cpu", max_steps=steps, log_every_n_steps=1, limit_val_batches=0, callbacks=[recorder], **quiet, **options).fit(method, data)
+    quiet = {
+        "logger": False,
+        "enable_checkpointing": False,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+    }
+    Trainer(
+        accelerator="cpu",
+        max_steps=steps,
+        log_every_n_steps=1,
+        limit_val_batches=0,
+        callbacks=[recorder],
+        **quiet,
+        **options,
+    ).fit(method, data)
     return recorder.steps
 
 
@@ -76,7 +89,8 @@ def assert_trains_as(method, data, plain_loss):
         for own, other in zip(teacher.parameters(), student.parameters(), strict=True):
             own.copy_(momentum * own + (1 - momentum) * other.detach())
     found, wanted = (
-        torch.cat([(value - start[key]).flatten() for key, value in net.named_parameters()]) for net in (method.model, student)
+        torch.cat([(value - start[key]).flatten() for key, value in net.named_parameters()])
+        for net in (method.model, student)
     )
     assert (found - wanted).norm() < 2e-3 * wanted.norm()
 
@@ -131,7 +145,9 @@ def test_the_prior_loss_equals_the_full_size_map_shrunk(aligned, shrink):
     labels = torch.randint(5, (2, 33, 50)).to(torch.uint8)
     labels[labels == 4] = 255
     loss = PriorLoss(table, 6, weight=0.5, dimension=8, projection="learned", shrink=shrink)
-    seen = Pass("source", slice(0, 2), features, Output(features, features, features), aligned, Supervision(labels, labels))
+    seen = Pass(
+        "source", slice(0, 2), features, Output(features, features, features), aligned, Supervision(labels, labels)
+    )
     found = loss(seen)
 
     loss, valid = loss.double(), (labels != 255).double()[:, None]
@@ -156,7 +172,9 @@ def in_view(maps, theta, size=(16, 16), mode="bilinear"):
 
 def class_means(embedding, logits):
     for features, predicted in zip(embedding, logits.argmax(1), strict=True):
-        yield from ((k, features[:, predicted == k].mean(1)) for k in range(len(CLASSES)) if (predicted == k).sum() >= 10)
+        yield from (
+            (k, features[:, predicted == k].mean(1)) for k in range(len(CLASSES)) if (predicted == k).sum() >= 10
+        )
 
 
 def test_prodas_first_stage(model, data, trained, streets, tmp_path):
@@ -165,10 +183,14 @@ def test_prodas_first_stage(model, data, trained, streets, tmp_path):
     [(batch, _, logged)] = run(method := uda_seg.ProDA(model, prototype_momentum=0.9), data, steps=1)
     target = batch.target
 
-    images = torch.tensor(np.stack([data.target_pool.image(each) for each in data.target_pool.samples])).permute(0, 3, 1, 2)
+    images = torch.tensor(np.stack([data.target_pool.image(each) for each in data.target_pool.samples])).permute(
+        0, 3, 1, 2
+    )
     output = teacher.eval()(images.double())
     means = list(class_means(output.embedding, output.logits))
-    prototypes = torch.stack([torch.stack([m for c, m in means if c == k] or [0 * means[0][1]]).mean(0) for k in range(len(CLASSES))])
+    prototypes = torch.stack(
+        [torch.stack([m for c, m in means if c == k] or [0 * means[0][1]]).mean(0) for k in range(len(CLASSES))]
+    )
 
     def nearness(features):
         return (-(features[:, None] - prototypes[None, :, :, None, None]).norm(dim=2)).softmax(1)
@@ -178,14 +200,19 @@ def test_prodas_first_stage(model, data, trained, streets, tmp_path):
     omega = nearness(in_view(embedding, target.theta))
     labels = (omega * in_view(target.soft_labels, target.theta)).argmax(1)
     p = up(student(target.images.double()).logits, (16, 16)).softmax(1)
-    wanted, found = in_view(omega, target.strong_theta, mode="nearest"), nearness(up(student(target.strong.double()).embedding, (16, 16)))
+    wanted, found = (
+        in_view(omega, target.strong_theta, mode="nearest"),
+        nearness(up(student(target.strong.double()).embedding, (16, 16))),
+    )
     losses = {
         "target": 0.1 * ce(p.log(), labels),
         "reverse": 9.2103 * (1 - p.gather(1, labels[:, None])).mean(),
         "regulariser": -0.1 * p.log().mean(),
         "structure": 10 * (wanted * (wanted / found).log()).mean(1)[target.strong_valid[:, 2::4, 2::4]].mean(),
     }
-    assert {key: logged[f"loss/{key}"] for key in losses} == pytest.approx({k: v.item() for k, v in losses.items()}, rel=2e-3)
+    assert {key: logged[f"loss/{key}"] for key in losses} == pytest.approx(
+        {k: v.item() for k, v in losses.items()}, rel=2e-3
+    )
     moved = prototypes.clone()
     for k, mean in class_means(embedding, logits):
         moved[k] = 0.9 * moved[k] + 0.1 * mean
@@ -204,10 +231,19 @@ def test_distillation(model, data, trained, streets, tmp_path):
 
     def plain(student, teacher, batch, draws):
         target, visible = batch.target, batch.target.strong_valid[:, 2::4, 2::4]
-        labels = in_view(target.hard_labels[:, None], target.strong_theta, mode="nearest")[:, 0].masked_fill(~visible, 255)
-        logits, t = up(student(target.strong.double()).logits, (16, 16)), up(mentor(target.strong.double()).logits, (16, 16)).softmax(1)
+        labels = in_view(target.hard_labels[:, None], target.strong_theta, mode="nearest")[:, 0].masked_fill(
+            ~visible, 255
+        )
+        logits, t = (
+            up(student(target.strong.double()).logits, (16, 16)),
+            up(mentor(target.strong.double()).logits, (16, 16)).softmax(1),
+        )
         distillation = (t * (t.log() - logits.log_softmax(1))).mean(1)[visible].mean()
-        return ce(up(student(batch.source.images.double()).logits), batch.source.labels) + ce(logits, labels) + distillation
+        return (
+            ce(up(student(batch.source.images.double()).logits), batch.source.labels)
+            + ce(logits, labels)
+            + distillation
+        )
 
     labels = stored_labels(trained, streets, tmp_path, "class_balanced")
     assert_trains_as(uda_seg.Distillation(model, mentor=trained, optimization=SGD), data(labels), plain)
@@ -222,7 +258,10 @@ def test_the_adversarial_warm_up_trains_both_networks_for_every_step(model, data
         source, target = (up(student(each.images.double()).logits) for each in (batch.source, batch.target))
         loss = ce(source, batch.source.labels) + 50 * copy.deepcopy(critic)(target.softmax(1)).square().mean()
         optimizer.zero_grad()
-        (critic(source.detach().softmax(1)).square().mean() + (critic(target.detach().softmax(1)) - 1).square().mean()).backward()
+        (
+            critic(source.detach().softmax(1)).square().mean()
+            + (critic(target.detach().softmax(1)) - 1).square().mean()
+        ).backward()
         optimizer.param_groups[0]["lr"] = 1e-3 * (1 - batch.step / STEPS) ** 0.9
         optimizer.step()
         return loss
@@ -259,14 +298,20 @@ def test_self_training_waits_for_its_start(model, data):
 
 def test_gradients_are_clipped(model, data):
     before = nn.utils.parameters_to_vector(value.contiguous() for value in model.parameters())
-    run(uda_seg.SourceOnly(model, optimization=Optimization("sgd", 1.0, 1.0, weight_decay=0), clip=0.01), data(), steps=1)
+    run(
+        uda_seg.SourceOnly(model, optimization=Optimization("sgd", 1.0, 1.0, weight_decay=0), clip=0.01),
+        data(),
+        steps=1,
+    )
     after = nn.utils.parameters_to_vector(value.contiguous() for value in model.parameters())
     assert (after - before).norm().item() == pytest.approx(0.01, rel=1e-2)
 
 
 def test_the_papers_learning_rates():
     optimization = Optimization(**config_of("experiment=fda_gta")["optimizer"])
-    model = uda_seg.build_model("deeplabv2_r101", CLASSES, pretrained=False, backbone={"kind": "dilated_resnet", "blocks": [1] * 4})
+    model = uda_seg.build_model(
+        "deeplabv2_r101", CLASSES, pretrained=False, backbone={"kind": "dilated_resnet", "blocks": [1] * 4}
+    )
     method = uda_seg.FDA(model, optimization=optimization)
     rates = {p: group["peak_lr"] for group in method.configure_optimizers()[0].param_groups for p in group["params"]}
     block = model.backbone.layer3[0]

@@ -59,12 +59,16 @@ class TestContract:
             with twin.holding_statistics():
                 loss.backward()
             gradients = [each.grad.norm() for each in twin.parameters() if each.grad is not None]
-            assert all(each.grad is not None for each in twin.head.parameters()) and len(gradients) > len(list(twin.head.parameters()))
+            assert all(each.grad is not None for each in twin.head.parameters()) and len(gradients) > len(
+                list(twin.head.parameters())
+            )
             results.append([gradients, [each for each in twin.buffers() if each.is_floating_point()]])
         torch.testing.assert_close(*results)
 
     def test_its_layers_hold_each_parameter_once(self, model):
-        assert sorted(id(each) for layer in model.backbone.layers() for each in layer) == sorted(map(id, model.backbone.parameters()))
+        assert sorted(id(each) for layer in model.backbone.layers() for each in layer) == sorted(
+            map(id, model.backbone.parameters())
+        )
 
     def test_a_checkpoint_stands_alone_and_exports(self, model, streets, tmp_path):
         checkpoint.write(tmp_path / "a.ckpt", checkpoint.weights_only(model, Framing(size=70)))
@@ -97,12 +101,16 @@ def test_the_papers_networks_have_the_papers_sizes(name, parameters, trainable):
 def test_the_shifted_aspp_equals_dilated_convolutions():
     head, features = ASPP([8], 3).double(), torch.randn(2, 8, 30, 9, dtype=torch.float64, requires_grad=True)
     torch.nn.init.normal_(head.bias)
-    wanted = sum(F.conv2d(features, w, b, 1, rate, rate) for w, b, rate in zip(head.weight, head.bias, head.rates, strict=True))
+    wanted = sum(
+        F.conv2d(features, w, b, 1, rate, rate) for w, b, rate in zip(head.weight, head.bias, head.rates, strict=True)
+    )
     results = [(y, torch.autograd.grad(y.sin().sum(), [features, head.weight])) for y in (head([features])[0], wanted)]
     torch.testing.assert_close(*results)
 
 
-@pytest.mark.parametrize("name", ["test_convnext", "test_efficientnet", "test_vit", "test_byobnet", "vit_tiny_patch16_224"])
+@pytest.mark.parametrize(
+    "name", ["test_convnext", "test_efficientnet", "test_vit", "test_byobnet", "vit_tiny_patch16_224"]
+)
 def test_timm_backbones_work_by_name_at_any_size(name):
     model = build_model("timm", CLASSES, backbone={"kind": "timm", "name": name, "levels": 2}, pretrained=False)
     assert model(torch.zeros(2, 3, 70, 100)).logits.shape[:2] == (2, len(CLASSES))
@@ -125,7 +133,10 @@ def test_deeplab_takes_torchvisions_weights():
     state = torchvision.models.ResNet(torchvision.models.resnet.Bottleneck, [1] * 4).state_dict()
     torch.save({"state_dict": state}, "small.pth")
     options = {"backbone": {"kind": "dilated_resnet", "blocks": [1] * 4}, "pretrained": "small.pth"}
-    torch.testing.assert_close(build_model("deeplabv2_r101", CLASSES, **options).backbone.layer4[0].conv2.weight, state["layer4.0.conv2.weight"])
+    torch.testing.assert_close(
+        build_model("deeplabv2_r101", CLASSES, **options).backbone.layer4[0].conv2.weight,
+        state["layer4.0.conv2.weight"],
+    )
     with pytest.raises(UserError, match=r"Missing: layer1\.1"):
         build_model("deeplabv2_r101", CLASSES, pretrained="small.pth")
 
@@ -138,7 +149,9 @@ def test_an_unreachable_hub_never_means_a_random_start(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("preset", "name"), [("resnet18", "resnet18.a1_in1k"), ("dinov2_s", "vit_small_patch14_dinov2.lvd142m")])
+@pytest.mark.parametrize(
+    ("preset", "name"), [("resnet18", "resnet18.a1_in1k"), ("dinov2_s", "vit_small_patch14_dinov2.lvd142m")]
+)
 def test_the_hubs_weights_are_timms(preset, name):
     wanted = timm.create_model(name, pretrained=True, num_classes=0).state_dict()
     torch.testing.assert_close(build_model(preset, CLASSES).backbone.net.state_dict(), wanted, rtol=0, atol=0)

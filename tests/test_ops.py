@@ -93,7 +93,9 @@ def test_jitter_equals_the_hsv_definition(order, amounts):
                     rgb * (1 + amounts[1]),
                     colorsys.hsv_to_rgb(hue, min(1, saturation * (1 + amounts[2])), value),
                     colorsys.hsv_to_rgb((hue + amounts[3]) % 1, saturation, value),
-                ][index], 0, 1,
+                ][index],
+                0,
+                1,
             )
         return rgb
 
@@ -104,7 +106,10 @@ def test_jitter_equals_the_hsv_definition(order, amounts):
 def test_the_short_blur_equals_one_of_51_taps():
     images, sigmas = noise(3, 3, 60, 64).astype(float), [0.15, 0.6, 1.15]
     found = gaussian_blur(torch.tensor(images).float(), torch.tensor(sigmas))
-    wanted = [gaussian_filter(x, sigma, mode="mirror", radius=25, axes=(1, 2)) for x, sigma in zip(images, sigmas, strict=True)]
+    wanted = [
+        gaussian_filter(x, sigma, mode="mirror", radius=25, axes=(1, 2))
+        for x, sigma in zip(images, sigmas, strict=True)
+    ]
     np.testing.assert_allclose(found, wanted, atol=1e-3)
 
 
@@ -127,7 +132,10 @@ def test_losses_equal_their_equations():
     pairs = [
         (losses.cross_entropy(logits, labels, weights), -(one_hot * np.log(p)).sum(1)[valid].mean()),
         (losses.cross_entropy(logits, labels, ones / 2), -(one_hot * np.log(p)).sum(1).mean() / 2),
-        (losses.reverse_cross_entropy(logits, labels, weights), -(p * np.log(np.maximum(one_hot, 1e-4))).sum(1)[valid].mean()),
+        (
+            losses.reverse_cross_entropy(logits, labels, weights),
+            -(p * np.log(np.maximum(one_hot, 1e-4))).sum(1)[valid].mean(),
+        ),
         (losses.charbonnier_entropy(logits, ones), (((entropy / np.log(5)) ** 2 + 1e-8) ** 2).mean()),
         (losses.charbonnier_entropy(logits, ones, 1.5, normalised=False), ((entropy**2 + 1e-6) ** 1.5).mean()),
         (losses.divergence(logits, other, ones), (q * np.log(q / p)).mean()),

@@ -14,7 +14,15 @@ from .layouts import SIZE
 from .test_config import options
 from .test_training import at_step
 
-SMALL = (*QUICK, "model=tiny", "crop=[32,32]", "batch_size=2", "trainer.max_steps=2", "source.size=[36,64]", "target.size=[36,64]")
+SMALL = (
+    *QUICK,
+    "model=tiny",
+    "crop=[32,32]",
+    "batch_size=2",
+    "trainer.max_steps=2",
+    "source.size=[36,64]",
+    "target.size=[36,64]",
+)
 
 
 def run(name, root, *keys):
@@ -27,18 +35,25 @@ def states(capsys):
     return {row[0]: row[2] for row in rows if len(row) == 4 and row[2] in ("ran", "kept", "waiting")}
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[] if name.endswith("day") else pytest.mark.slow) for name in options("pipeline")])
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name.endswith("day") else pytest.mark.slow) for name in options("pipeline")]
+)
 def test_each_pipeline_runs_once(downloads, capsys, name):
     assert run(name, downloads, "test.size=null") == 0
     assert set(states(capsys).values()) == {"ran"}
     stages = json.loads(Path("run/metrics.json").read_text())["stages"]
-    assert len(stages) == {"fda_mbt": 12, "fda_mbt_vgg": 12, "fda_single": 2, "proda": 4, "dap_proda": 5}[name.rpartition("_")[0]]
+    assert (
+        len(stages)
+        == {"fda_mbt": 12, "fda_mbt_vgg": 12, "fda_single": 2, "proda": 4, "dap_proda": 5}[name.rpartition("_")[0]]
+    )
     assert run(name, downloads, "test.size=null") == 0
     assert set(states(capsys).values()) == {"kept"}
 
 
 def test_the_papers_stages_get_the_papers_settings():
-    configs = Pipeline(Request(["pipeline=dap_proda_synthia", "pipeline.self_supervised=simclr.pth", "prior.path=w.bin"])).configs
+    configs = Pipeline(
+        Request(["pipeline=dap_proda_synthia", "pipeline.self_supervised=simclr.pth", "prior.path=w.bin"])
+    ).configs
     assert [len(configs[name]["classes"] or range(19)) for name in ("warm_up", "dap", "stage3")] == [16, 19, 16]
     assert [configs[name]["optimizer"]["lr"] for name in ("warm_up", "stage1", "stage2")] == [2.5e-4, 1e-4, 6e-4]
     assert (configs["stage2"]["model"]["pretrained"], configs["dap"]["prior"]["path"]) == ("simclr.pth", "w.bin")

@@ -24,7 +24,12 @@ def unit(vector):
 def test_words_phrases_and_aliases(tmp_path, binary):
     vectors = write_vectors(tmp_path / "vectors", WORDS, binary)
     table = word2vec(["road", "traffic light", "traffic sign", "pole"], "vectors", {"pole": "metal"})
-    wanted = [vectors["road"], vectors["traffic_light"], unit(vectors["traffic"]) + unit(vectors["sign"]), vectors["metal"]]
+    wanted = [
+        vectors["road"],
+        vectors["traffic_light"],
+        unit(vectors["traffic"]) + unit(vectors["sign"]),
+        vectors["metal"],
+    ]
     np.testing.assert_allclose(table, [unit(row) for row in wanted], atol=1e-6)
 
 
@@ -75,9 +80,13 @@ def test_a_text_encoder_puts_like_things_together():
 def test_an_image_text_model_gives_its_projected_embedding(tmp_path):
     from transformers import AutoTokenizer, CLIPConfig, CLIPModel
 
-    tokenizer = AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2", model_input_names=["input_ids", "attention_mask"])
+    tokenizer = AutoTokenizer.from_pretrained(
+        "sentence-transformers/all-MiniLM-L6-v2", model_input_names=["input_ids", "attention_mask"]
+    )
     small = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    model = CLIPModel(CLIPConfig(text_config=small | {"eos_token_id": tokenizer.sep_token_id}, vision_config=small, projection_dim=5)).eval()
+    model = CLIPModel(
+        CLIPConfig(text_config=small | {"eos_token_id": tokenizer.sep_token_id}, vision_config=small, projection_dim=5)
+    ).eval()
     for part in (tokenizer, model):
         part.save_pretrained(tmp_path / "clip")
     tokens = tokenizer(["a photo of a road", "a photo of a traffic light"], padding=True, return_tensors="pt")

@@ -22,7 +22,16 @@ from .test_reporting import offline_runs
 
 # With no batch statistics and no dropout, ranks may differ from one process only by rounding.
 NO_STATISTICS = ("model.batch_norm=fixed", "model.head.kind=aspp", "~model.head.width", "optimizer=sgd")
-EVERYTHING = ("method=dap", "prior=one_hot", "beta=random", "method.masking=0.5", "method.teacher={balance:true,threshold:0.2}", "crop=[112,64]", "batch_size=4", "augment.source_scale=[0.5,2]")
+EVERYTHING = (
+    "method=dap",
+    "prior=one_hot",
+    "beta=random",
+    "method.masking=0.5",
+    "method.teacher={balance:true,threshold:0.2}",
+    "crop=[112,64]",
+    "batch_size=4",
+    "augment.source_scale=[0.5,2]",
+)
 CLOSE = {"rtol": 1e-3, "atol": 1e-5}
 
 
@@ -50,9 +59,21 @@ def test_two_torchrun_nodes_equal_one_process(streets):
     fit(*tiny(streets, "one", *keys))
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nnodes=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
     train = ["-m", "uda_seg.train", *tiny(streets, "two", *keys, "trainer.num_nodes=2")]
-    nodes = [subprocess.Popen([*torchrun, f"--node-rank={rank}", *train], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) for rank in (0, 1)]
+    nodes = [
+        subprocess.Popen(
+            [*torchrun, f"--node-rank={rank}", *train], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
+        for rank in (0, 1)
+    ]
     for node in nodes:
         finish(node)
     assert_same_weights("one", "two", **CLOSE)
@@ -73,7 +94,14 @@ def test_a_pipeline_on_two_ranks_equals_one(downloads, name):
 @pytest.mark.slow
 def test_sigterm_to_the_second_rank_saves_and_the_resume_is_exact(streets):
     def start(run_dir):
-        keys = ("method=dacs", "trainer.devices=2", "trainer.max_steps=150", "trainer.log_every_n_steps=1", "workers=1", "resume=true")
+        keys = (
+            "method=dacs",
+            "trainer.devices=2",
+            "trainer.max_steps=150",
+            "trainer.log_every_n_steps=1",
+            "workers=1",
+            "resume=true",
+        )
         return spawn("train", *tiny(streets, run_dir, *keys))
 
     finish(start("straight"))
@@ -105,7 +133,9 @@ def test_a_soak_of_twenty_kills(streets):
     fit(*tiny(streets, "straight", *keys))
     chance = random.Random(0)
     for kill in range(20):
-        process = spawn("train", *tiny(streets, "soak", *keys, "checkpoint_every=2", f"workers={kill % 3}"), start_new_session=True)
+        process = spawn(
+            "train", *tiny(streets, "soak", *keys, "checkpoint_every=2", f"workers={kill % 3}"), start_new_session=True
+        )
         wait_for_step("soak", 2 + max([0, *(row["step"] for row in RunFolder("soak").read_history())]), process)
         time.sleep(chance.uniform(0, 0.15))
         os.killpg(process.pid, number := chance.choice([signal.SIGTERM, signal.SIGKILL]))
@@ -116,7 +146,9 @@ def test_a_soak_of_twenty_kills(streets):
 
 
 def test_a_sweep_goes_on_past_a_failure_and_reports_it(streets, capfd):
-    assert command("train", "-m", *tiny(streets, "é sweep", "method=fda", "beta.value=7,0.01,0.09", "logger=wandb")) == 1
+    assert (
+        command("train", "-m", *tiny(streets, "é sweep", "method=fda", "beta.value=7,0.01,0.09", "logger=wandb")) == 1
+    )
     output = capfd.readouterr()
     assert "1 of 3 jobs failed: beta.value-7" in output.err
     jobs = [RunFolder(f"é sweep/beta.value-{beta}") for beta in (0.01, 0.09)]
@@ -133,5 +165,7 @@ def test_sweeps_with_ddp_and_through_submitit_can_resume(streets, how):
     assert "standard deviation" in finish(spawn("train", "-m", *keys))
     written = [path.stat().st_mtime_ns for path in sorted(Path("sweep").glob("*/last.ckpt"))]
     finish(spawn("train", "-m", *keys))
-    assert len(written) == 2 and written == [path.stat().st_mtime_ns for path in sorted(Path("sweep").glob("*/last.ckpt"))]
+    assert len(written) == 2 and written == [
+        path.stat().st_mtime_ns for path in sorted(Path("sweep").glob("*/last.ckpt"))
+    ]
     assert len(json.loads(Path("sweep/seed-1/run.json").read_text())["starts"]) == 2

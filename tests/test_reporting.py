@@ -42,7 +42,11 @@ def offline_runs(folder):
     """Of each start: the run, the rows of its history, its declared metrics and its exit code."""
     for path in sorted(Path(folder).glob("wandb/offline-run-*/*.wandb")):
         found = list(records(path))
-        rows = [{".".join(item.nested_key) or item.key: json.loads(item.value_json) for item in each.history.item} for each in found if each.HasField("history")]
+        rows = [
+            {".".join(item.nested_key) or item.key: json.loads(item.value_json) for item in each.history.item}
+            for each in found
+            if each.HasField("history")
+        ]
         run, end = (next(getattr(each, kind) for each in found if each.HasField(kind)) for kind in ("run", "exit"))
         yield run, rows, [each.metric for each in found if each.HasField("metric")], end.exit_code
 
@@ -50,8 +54,21 @@ def offline_runs(folder):
 def test_the_offline_run_holds_the_dashboard(trained):
     [(run, rows, declared, code)] = offline_runs(trained)
     keys = {key for row in rows for key in row}
-    wanted = ["loss/source", "loss/mixed_prior", "schedule/lr", "schedule/beta", "speed/steps_per_second", "speed/memory_gb"]
-    wanted += ["pseudo_labels/confidence", "pseudo_label_share/road", "prior/spread", "target_iou/road", "score/confusion_table"]
+    wanted = [
+        "loss/source",
+        "loss/mixed_prior",
+        "schedule/lr",
+        "schedule/beta",
+        "speed/steps_per_second",
+        "speed/memory_gb",
+    ]
+    wanted += [
+        "pseudo_labels/confidence",
+        "pseudo_label_share/road",
+        "prior/spread",
+        "target_iou/road",
+        "score/confusion_table",
+    ]
     wanted += [f"images/{name}.masks.labels" for name in ("source", "restyled", "mixed", "target")]
     assert not [name for name in wanted if not any(key.startswith(name) for key in keys)]
     [final] = [row for row in rows if "score/target_miou" in row]
@@ -87,7 +104,11 @@ def test_online_without_a_login_stays_offline(streets, monkeypatch):
 def page(streets):
     names = ",".join([f"'{HOSTILE}'", "$a^$", *CLASSES[2:]])
     scores = {
-        (beta, seed): fit(*tiny(streets, f"runs/{beta}_{seed}", f"classes=[{names}]", "method=fda", f"beta.value={beta}", f"seed={seed}"))["miou"]
+        (beta, seed): fit(
+            *tiny(
+                streets, f"runs/{beta}_{seed}", f"classes=[{names}]", "method=fda", f"beta.value={beta}", f"seed={seed}"
+            )
+        )["miou"]
         for beta, seed in [(0.01, 0), (0.01, 1), (0.09, 0)]
     }
     assert command("report", "runs=runs", "output=report.html") == 0
@@ -111,7 +132,9 @@ def test_the_report_in_a_browser(page, tmp_path):
     flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'browser'}"]
     flags += ["--no-sandbox"] * (os.geteuid() == 0)
     line = ["chromium", *flags, "--dump-dom", (tmp_path / "report.html").as_uri()]
-    dom = subprocess.run(line, capture_output=True, text=True, timeout=120, check=True, env=os.environ | {"TMPDIR": "/tmp"}).stdout
+    dom = subprocess.run(
+        line, capture_output=True, text=True, timeout=120, check=True, env=os.environ | {"TMPDIR": "/tmp"}
+    ).stdout
     assert '<td>&lt;b&gt;&amp;"x"</td>' in dom and "<b>" not in dom
 
 

@@ -42,7 +42,11 @@ def interrupt(monkeypatch, step, keys, number=signal.SIGTERM):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_resumed_run_ends_with_the_weights_of_a_straight_one(streets, trained, tmp_path, monkeypatch, method):
-    keys = [*method_keys(method, trained, streets, tmp_path / "labels"), "trainer.max_steps=5", "trainer.log_every_n_steps=1"]
+    keys = [
+        *method_keys(method, trained, streets, tmp_path / "labels"),
+        "trainer.max_steps=5",
+        "trainer.log_every_n_steps=1",
+    ]
     keys += ["model.backbone.options={drop_path_rate:0.3}", "augment.source_scale=[0.5,2]", "sampling=balanced"]
     straight = fit(*tiny(streets, "straight", *keys))
     interrupt(monkeypatch, 3, tiny(streets, "broken", *keys, "resume=true", "workers=2"))
@@ -50,7 +54,10 @@ def test_a_resumed_run_ends_with_the_weights_of_a_straight_one(streets, trained,
     resumed = fit(*tiny(streets, "broken", *keys, "resume=true", "workers=1", "trainer.val_check_interval=1"))
     assert_same_weights("straight", "broken")
     assert resumed["iou"] == straight["iou"] and list(straight["iou"]) == list(CLASSES)
-    histories = [[(row["step"], row["loss/source"]) for row in RunFolder(run).read_history() if "loss/source" in row] for run in ("straight", "broken")]
+    histories = [
+        [(row["step"], row["loss/source"]) for row in RunFolder(run).read_history() if "loss/source" in row]
+        for run in ("straight", "broken")
+    ]
     assert histories[0] == histories[1] and len(histories[0]) == 5
 
 
@@ -63,7 +70,11 @@ def test_a_signal_saves_and_exits_non_zero(streets, monkeypatch, number):
 
 def test_paths_may_change_on_resume_and_the_recipe_may_not(streets, own_streets, monkeypatch):
     interrupt(monkeypatch, 2, tiny(streets, "run"))
-    for change, shown in {"optimizer.lr=0.1": "optimizer.lr: 0.004 -> 0.1", "prior=one_hot": "prior._target_", "seed=1": "seed"}.items():
+    for change, shown in {
+        "optimizer.lr=0.1": "optimizer.lr: 0.004 -> 0.1",
+        "prior=one_hot": "prior._target_",
+        "seed=1": "seed",
+    }.items():
         with pytest.raises(UserError, match=shown):
             fit(*tiny(streets, "run", "resume=true", change))
     first = fit(*tiny(own_streets, "run", "resume=true", "source.exclude=0001", "checkpoint_every=1"))
@@ -105,7 +116,10 @@ def test_a_broken_validation_image_saves_the_run(own_streets, monkeypatch):
     assert saved("run")["global_step"] == 3
 
 
-@pytest.mark.parametrize(("break_it", "named"), [(lambda path: path.unlink(), "has no label"), (lambda path: path.write_text(""), "is empty")])
+@pytest.mark.parametrize(
+    ("break_it", "named"),
+    [(lambda path: path.unlink(), "has no label"), (lambda path: path.write_text(""), "is empty")],
+)
 def test_start_up_checks_every_name_and_size(own_streets, break_it, named):
     break_it(own_streets / "sim/masks/0013.png")
     with pytest.raises(UserError, match=f"0013.png {named}"):
@@ -148,10 +162,21 @@ def test_accumulation_and_checkpointing_change_no_weight(streets, trained, tmp_p
     assert_same_weights("whole", "pieces", rtol=1e-4, atol=1e-4 if method == "adversarial" else 1e-6)
 
 
-@pytest.mark.parametrize(("experiment", "labels"), [("dap_gta", "cityscapes/gtFine/train/*/*"), ("dap_day", "camvid/trainannot/0001TP*")])
+@pytest.mark.parametrize(
+    ("experiment", "labels"), [("dap_gta", "cityscapes/gtFine/train/*/*"), ("dap_day", "camvid/trainannot/0001TP*")]
+)
 def test_deleting_the_targets_training_labels_changes_no_weight(downloads, tmp_path, experiment, labels):
     root = shutil.copytree(downloads, tmp_path / "data")
-    keys = [f"experiment={experiment}", *QUICK, "model=tiny", "prior=one_hot", "crop=[32,32]", "trainer.max_steps=3", "source.size=40", "target.size=40"]
+    keys = [
+        f"experiment={experiment}",
+        *QUICK,
+        "model=tiny",
+        "prior=one_hot",
+        "crop=[32,32]",
+        "trainer.max_steps=3",
+        "source.size=40",
+        "target.size=40",
+    ]
     assert fit(*keys, "run_dir=with")["miou"] is not None
     assert [path.unlink() for path in root.glob(labels)]
     fit(*keys, "run_dir=without")
@@ -171,13 +196,27 @@ def test_synthia_is_averaged_over_its_16_and_13_classes(downloads, capsys):
 def test_folders_without_target_labels(own_streets, capsys):
     put(own_streets / "real/rgb/small.JPG", noise(20, 300))
     folders = "source.images=streets/sim/rgb", "source.labels=streets/sim/masks", "target.images=streets/real/rgb"
-    keys = ["experiment=folders", *folders, "source.label_map={back ground:[0,1,2,3],car:5,ignore:4}", *QUICK, "model=tiny"]
+    keys = [
+        "experiment=folders",
+        *folders,
+        "source.label_map={back ground:[0,1,2,3],car:5,ignore:4}",
+        *QUICK,
+        "model=tiny",
+    ]
     metrics = fit(*keys, "trainer.max_steps=3", "run_dir=run")
     assert (metrics["iou"], metrics["miou"], metrics["source"]["images"]) == (None, None, 1)
     assert list(metrics["predicted_share"]) == ["back ground", "car"] and "held-back source" in capsys.readouterr().out
     config = RunFolder("run").read_config()
     assert (config["source"]["size"], config["target"]["size"], config["crop"]) == (336, 336, [224, 224])
-    assert command("evaluate", "checkpoint=run", "target.val_images=streets/real/val", "target.val_labels=streets/real/val_masks") == 0
+    assert (
+        command(
+            "evaluate",
+            "checkpoint=run",
+            "target.val_images=streets/real/val",
+            "target.val_labels=streets/real/val_masks",
+        )
+        == 0
+    )
 
 
 def test_sizes_follow_the_data_and_stay_on_resume(tmp_path):
@@ -186,7 +225,11 @@ def test_sizes_follow_the_data_and_stay_on_resume(tmp_path):
     keys = "experiment=folders", "source.images=sim/rgb", "source.labels=sim/masks", "target.images=real", "workers=0"
     settle(first := config_of(*keys), torch.device("cuda"))
     settle(resumed := config_of(*keys), torch.device("cpu"), first)
-    assert (first["source"]["size"], first["target"]["size"], first["crop"]) == (1008, 1008, [560, 560]) and resumed == first
+    assert (first["source"]["size"], first["target"]["size"], first["crop"]) == (
+        1008,
+        1008,
+        [560, 560],
+    ) and resumed == first
 
 
 def test_a_run_records_what_made_it(trained):
@@ -201,7 +244,9 @@ def test_the_python_api_trains_in_a_plain_trainer(streets):
     from lightning import Trainer
 
     source = uda_seg.Domain(images=streets / "sim/rgb", labels=streets / "sim/masks")
-    target = uda_seg.Domain(images=streets / "real/rgb", val_images=streets / "real/val", val_labels=streets / "real/val_masks", size=64)
+    target = uda_seg.Domain(
+        images=streets / "real/rgb", val_images=streets / "real/val", val_labels=streets / "real/val_masks", size=64
+    )
     data = uda_seg.AdaptationDataModule(source, target, classes=CLASSES, crop=48, batch_size=2)
     trainer = Trainer(accelerator="cpu", max_steps=3, precision="bf16-mixed", enable_progress_bar=False)
     trainer.fit(method := uda_seg.DAP(uda_seg.build_model("tiny", CLASSES)), data)

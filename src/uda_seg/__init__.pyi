@@ -8,6 +8,7 @@ from .data.domain import Domain as Domain
 from .data.sampling import BalancedSampling as BalancedSampling
 from .data.sampling import RareClassSampling as RareClassSampling
 from .data.scored import ScoredImages as ScoredImages
+from .data.synthetic import draw_streets as draw_streets
 from .data.views import Augmentation as Augmentation
 from .errors import UserError as UserError
 from .inference.export import export_onnx as export_onnx
@@ -36,4 +37,3 @@ from .ops.photometric import Distortion as Distortion
 from .reporting.html import write_report as write_report
 from .runs.training import fit as fit
 from .store.checkpoint import Framing as Framing
-from .data.synthetic import draw_streets as draw_streets

@@ -31,9 +31,9 @@ def run(request: Request) -> None:
     root = Path(own["run_dir"] or new_run_dir("demo"))
     refuse_existing([root / "data", root / "predictions.png"], own["overwrite"])
     draw_streets(root / "data")
-    shared = request.without("run_dir") + ["experiment=demo", assignment("data_root", root / "data")]
+    shared = request.without("run_dir").plus("experiment=demo", assignment("data_root", root / "data"))
     configs = {
-        name: training_config(shared + [*keys, assignment("run_dir", root / name)]) for name, keys in METHODS.items()
+        name: training_config(shared.plus(*keys, assignment("run_dir", root / name))) for name, keys in METHODS.items()
     }
     scores = {name: train(config)["miou"] for name, config in configs.items()}
     predictors = {f"{name}: {miou:.1f} mIoU": load(root / name) for name, miou in scores.items()}

@@ -19,9 +19,7 @@ def run(request: Request) -> None:
     output = required(config, "output")
     for trial in export_onnx(load(required(config, "checkpoint"), "cpu"), output, config["overwrite"]):
         height, width = trial.size
-        print(
-            f"{width}×{height}: ONNX Runtime agrees on {trial.agreement:.3%} of pixels, in {1000 * trial.seconds:.0f} ms on the CPU"
-        )
+        print(f"{width}×{height}: {1000 * trial.seconds:.0f} ms in ONNX Runtime, {trial.agreement:.3%} of pixels agree")
     print(f"Wrote {output}")
 
 

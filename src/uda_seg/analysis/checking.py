@@ -63,7 +63,8 @@ class Survey:
         numbers = {entry.number for entry in entries}
         coloured = {entry for entry in entries if entry.hex and entry.grey is None}
         by_colour = None in numbers or len({entry.number for entry in coloured}) < len(coloured)
-        values = sorted({f"'{entry.hex}'" for entry in entries if entry.hex}) if by_colour else sorted(numbers)  # type: ignore[type-var]
+        colours = sorted({f"'{entry.hex}'" for entry in entries if entry.hex})
+        values = colours if by_colour else [str(number) for number in sorted(numbers, key=lambda number: number or 0)]
         named = [f"class_{index}:{value}" for index, value in enumerate(values)]
         return "{" + ",".join(named) + "}" if 0 < len(named) <= MOST_PROPOSED else None
 
@@ -120,7 +121,8 @@ def _survey(domain: Domain, list_files: Callable[[], list[Listing]], classes: Se
         survey.faults.append(str(error))
     samples = [sample for listing in listings for sample in listing.samples]
     survey.readings = list(read_ahead(partial(_read, domain, mapper, len(classes)), samples, "Checking"))
-    survey.faults += [fault for part in (*listings, *survey.readings) for fault in part.faults if fault]
+    survey.faults += [fault for listing in listings for fault in listing.faults]
+    survey.faults += [fault for reading in survey.readings for fault in reading.faults if fault]
     survey.excluded = sum(listing.excluded for listing in listings)
     if mapper:
         survey.faults += ambiguities(((str(each.sample.label), each.entries) for each in survey.readings), mapper)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from uda_seg.data.images import read_image, working_size
 from uda_seg.data.parallel import read_ahead
@@ -23,7 +24,8 @@ def rank_checkpoints(checkpoints: Sequence[Path], images: Sequence[Path]) -> lis
     """
     if len(checkpoints) < LEAST_CANDIDATES:
         raise UserError("A ranking needs at least two checkpoints. Train more runs, or keep snapshots.")
-    totals, votes, classes = {}, {}, None
+    totals: dict[int, Tensor] = {}
+    votes, classes = {}, None
     for path in checkpoints:
         predictor = load(path, precision="auto")
         if predictor.classes != (classes := classes or predictor.classes):

@@ -81,7 +81,7 @@ class LabelMap:
         )
 
     def _find(self, *values: Value | None) -> int | None:
-        return next((self.indices[value] for value in values if value in self.indices), None)
+        return next((self.indices[value] for value in values if value is not None and value in self.indices), None)
 
     def _unlisted(self, mask: Mask, reading: dict[int, int | None]) -> UserError:
         entries = [mask.entries[code] for code, index in reading.items() if index is None]

@@ -126,7 +126,8 @@ def _bare(suffix: str | None) -> str:
 def _suffixes(files: list[File], given: str | None) -> list[str]:
     if given is not None:
         return [_bare(given)]
-    shared = os.path.commonprefix([file.stem[::-1] for file in files])[::-1].rpartition("/")[2]
+    backwards = os.path.commonprefix([file.stem[::-1] for file in files])  # noqa: RUF071
+    shared = backwards[::-1].rpartition("/")[2]
     return ["", *(shared[match.start() :] for match in re.finditer(r"[-_. ]", shared))]
 
 

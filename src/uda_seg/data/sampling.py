@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from uda_seg.data.classes import Pixels
@@ -76,8 +76,8 @@ class BalancedSampling:
         return draw().around(rng, row / labels.shape[0], column / labels.shape[1])
 
 
-def _draw(rng: Generator, weights: NDArray[np.number | np.bool_]) -> int:
-    return int(rng.choice(len(weights), p=weights / weights.sum()))
+def _draw(rng: Generator, weights: ArrayLike) -> int:
+    return int(rng.choice(np.size(weights), p=np.divide(weights, np.sum(weights))))
 
 
 def pixels_per_class(labels: Pixels, classes: int) -> Counts:

@@ -110,7 +110,9 @@ class Stream(IterableDataset[Batch | Fault]):
     def batch(self, step: int) -> Batch:
         positions = [step * self.batch_size + slot for slot in self.slots]
         source = SourceBatch(**_stack([self.source(self.seed, position) for position in positions]))
-        target = self.target and TargetBatch(**_stack([self.target(self.seed, position) for position in positions]))
+        target = None
+        if self.target:
+            target = TargetBatch(**_stack([self.target(self.seed, position) for position in positions]))
         return Batch(self.seed, step, self.slots.start, source, target)
 
 

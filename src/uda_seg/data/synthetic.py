@@ -65,7 +65,7 @@ class _Street:
 
     def _car(self, x: float, nearness: float) -> None:
         y, size = self.horizon + nearness * (HEIGHT - self.horizon), 5 + 11 * nearness
-        colour = self.rng.permutation([210, 60, self.rng.integers(40, 200)]).tolist()
+        colour = self.rng.permutation([210, 60, int(self.rng.integers(40, 200))]).tolist()
         self._paint("rounded_rectangle", (x - size, y - 1.3 * size, x + size, y), CAR, colour)
         self._paint("rectangle", (x - 0.7 * size, y - 1.1 * size, x + 0.7 * size, y - 0.7 * size), CAR, (35, 45, 60))
 

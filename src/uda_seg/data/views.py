@@ -43,7 +43,7 @@ class View:
 
     @classmethod
     def draw(cls, rng: Generator, size: Sequence[int], crop: Size, scale: Sequence[float], flip: bool) -> "View":
-        factor = rng.uniform(*scale)
+        factor = rng.uniform(scale[0], scale[1])
         height, width = (max(1, round(side * factor)) for side in size[:2])
         top, left = rng.integers([max(0, height - crop[0]) + 1, max(0, width - crop[1]) + 1]).tolist()
         return cls((height, width), crop, top, left, flip and rng.random() < 0.5)

@@ -37,7 +37,8 @@ uda_seg (uint8[N, 3, H, W] images, int64[2] whole_size = {{0, 0}}) => (int64[N, 
     floats = Cast <to = 1> (images)
     leading = Shape <end = 2> (images)
     fitted_shape = Concat <axis = 0> (leading, fitted)
-    resized = Resize <mode = "{mode}", antialias = 1, cubic_coeff_a = -0.5, exclude_outside = 1> (floats, , , fitted_shape)
+    resized = Resize <mode = "{mode}", antialias = 1, cubic_coeff_a = -0.5, exclude_outside = 1>
+        (floats, , , fitted_shape)
     pixels = Clip(resized, low, high)
     scores = Network(pixels)
     planes = Shape <end = 2> (scores)

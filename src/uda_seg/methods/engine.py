@@ -64,7 +64,8 @@ class Engine(LightningModule):
 
     @property
     def is_logging_step(self) -> bool:
-        return self.global_step % (self.trainer.log_every_n_steps or 50) == 0 or self.global_step in (
+        every = self.trainer.log_every_n_steps or 50  # type: ignore[attr-defined]
+        return self.global_step % every == 0 or self.global_step in (
             1,
             self.trainer.max_steps,
         )

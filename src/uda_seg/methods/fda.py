@@ -17,7 +17,7 @@ from uda_seg.ops.schedules import Schedule
 
 
 class FDA(Method):
-    """L = CE(restyled source) + λ·entropy(target), and CE(target) on stored pseudo-labels in a `self_training` round."""
+    """L = CE(restyled source) + λ·entropy(target), and with `self_training` CE(stored pseudo-labels) too."""
 
     def __init__(
         self,

@@ -58,7 +58,8 @@ class PriorLoss(nn.Module):
         weights = labelled[seen.rows] / ranks.mean(labelled).clamp(min=1e-12)
         wanted = F.normalize(shares[seen.rows], p=1).movedim(1, -1) @ self.prior(self.table)
         dtype = seen.features.dtype
-        found = F.conv2d(seen.features, self.visual.weight.to(dtype)).movedim(1, -1) + self.visual.bias
+        with torch.autocast(wanted.device.type, dtype, enabled=dtype != wanted.dtype):
+            found = self.visual(seen.features).movedim(1, -1)
         return self.weight * ((found - wanted).square().mean(-1) * weights).mean()
 
     @torch.no_grad()

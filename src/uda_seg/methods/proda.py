@@ -107,7 +107,7 @@ class ProDA(Method):
 
 
 class Distillation(Method):
-    """Stages 2 and 3. On the strong view, a student learns stored hard labels and the softmax of the checkpoint `mentor`."""
+    """Stages 2 and 3. On the strong view, a student learns stored labels and the checkpoint `mentor`."""
 
     def __init__(
         self,

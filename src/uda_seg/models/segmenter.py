@@ -64,7 +64,7 @@ class Segmenter(nn.Module):
         scaling = {"mean": list(mean or self.backbone.mean), "std": list(std or self.backbone.std)}
         for name, values in scaling.items():
             self.register_buffer(name, torch.tensor(values).float().view(3, 1, 1), persistent=False)
-        self.spec = {"classes": list(self.classes), "backbone": dict(backbone), "head": dict(head)}
+        self.spec: dict[str, Any] = {"classes": list(self.classes), "backbone": dict(backbone), "head": dict(head)}
         self.spec |= scaling | {"align_corners": align_corners}
         self._freeze(frozen)
         if checkpointing:

@@ -63,7 +63,7 @@ def _create(name: str, options: dict[str, Any], pretrained: bool | str) -> Any:
     if not timm.is_model(name):
         raise UserError(f"timm has no model '{name}'. {suggest(name, timm.list_models())}")
     family = sys.modules[timm.models.model_entrypoint(name.partition(".")[0]).__module__]
-    flexible = {"dynamic_img_size": True} if family.__name__.endswith(FLEXIBLE) else {}
+    flexible: dict[str, Any] = {"dynamic_img_size": True} if family.__name__.endswith(FLEXIBLE) else {}
     try:
         net: Any = timm.create_model(name, num_classes=0, **flexible | options)
     except (RuntimeError, TypeError, AssertionError) as error:

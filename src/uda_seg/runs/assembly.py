@@ -21,6 +21,12 @@ from uda_seg.store import checkpoint
 from uda_seg.store.checkpoint import Framing
 
 
+def unsized(section: Config) -> Domain:
+    """A domain to list and read at its native size, whose working size may still be `auto`."""
+    native: Config = section | {"size": None}
+    return Domain(**native)
+
+
 def build_data(config: Config) -> AdaptationDataModule:
     return AdaptationDataModule(
         Domain(**config["source"]),

@@ -14,11 +14,12 @@ from uda_seg.errors import UserError
 from uda_seg.hardware import keep_freed_memory
 from uda_seg.runs.compose import Config
 
-NOISE = "does not have many workers|in eval mode at the start|`srun` command|resuming from a checkpoint that ended|LeafSpec|IterableDataset"
+# Lightning's advice that does not hold for an endless stream, a frozen teacher or a job of one task.
+NOISE = "many workers|in eval mode at the start|`srun` command|resuming from a checkpoint that ended|LeafSpec"
 
 
 def environment() -> list[ClusterEnvironment]:
-    """Lightning takes any SLURM job for one whose tasks are the ranks. In a job of one task, they are yet to be started."""
+    """Lightning takes a SLURM job's tasks for the ranks. In a job of one task, they are yet to be started."""
     alone = (
         SLURMEnvironment.detect() and int(os.environ["SLURM_NTASKS"]) == 1 and "TORCHELASTIC_RUN_ID" not in os.environ
     )

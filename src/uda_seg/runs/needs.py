@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from uda_seg import ranks
 from uda_seg.data.datamodule import share_of_batch
-from uda_seg.data.domain import Domain
 from uda_seg.methods.optimization import Optimization
 from uda_seg.models.segmenter import Segmenter
-from uda_seg.runs.assembly import build_data, build_prior_table
+from uda_seg.runs.assembly import build_data, build_prior_table, unsized
 from uda_seg.runs.compose import Config
 from uda_seg.runs.objects import build
 
@@ -17,10 +17,10 @@ def fetch(configs: Sequence[Config]) -> None:
     """Loads each distinct set of initial weights and each prior, which leaves them in the user's cache."""
     for config in _distinct([config for config in configs if not config["init"]], lambda config: config["model"]):
         if config["model"]["pretrained"]:
-            ranks.on_first(lambda config=config: Segmenter(["a", "b"], **config["model"]).classes)  # type: ignore[misc]
+            ranks.on_first(partial(_load_model, config["model"]))
     for config in configs:
         if config["prior"]:
-            build_prior_table(config, Domain(**config["source"] | {"size": None}).classes(config["classes"]))
+            build_prior_table(config, unsized(config["source"]).classes(config["classes"]))
 
 
 def check_needs(configs: Sequence[Config]) -> None:
@@ -33,6 +33,10 @@ def check_needs(configs: Sequence[Config]) -> None:
         data.verify_labelled()
         data.verify_target(frozenset({"target"}))
     fetch(configs)
+
+
+def _load_model(section: Config) -> None:
+    Segmenter(["a", "b"], **section)
 
 
 def _distinct(configs: Sequence[Config], part: Callable[[Config], object]) -> list[Config]:

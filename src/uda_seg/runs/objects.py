@@ -32,7 +32,7 @@ def completed(section: str, node: Any, *targets: Callable[..., object], given: t
     return dict(node) | {key: value for key, value in json.loads(json.dumps(defaults)).items() if key not in node}
 
 
-def build(section: str, node: Mapping[str, Any], target: Callable[..., Any] | None = None, **offered: object) -> Any:
+def build(section: str, node: Mapping[str, Any], target: Callable[..., Any] | None = None, /, **offered: object) -> Any:
     """Calls the target with the keys of the section that it takes, and with those of `offered` that it asks for."""
     target = target or target_of(section, node)
     parameters = parameters_of(target)

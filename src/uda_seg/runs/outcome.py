@@ -30,7 +30,7 @@ def conclude(
 ) -> Metrics:
     """Scores the saved checkpoint exactly as `evaluate` would."""
     predictor = load(folder.last, device)
-    metrics = score(predictor, data.validation, data.source.means) | {"step": step, "alarms": watch.alarms}
+    metrics: Metrics = score(predictor, data.validation, data.source.means) | {"step": step, "alarms": watch.alarms}
     row = flattened(metrics, "target")
     if data.held_back.samples:
         metrics["source"] = score(predictor, data.held_back)

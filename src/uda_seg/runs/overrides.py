@@ -52,7 +52,7 @@ class Request:
     overrides: Sequence[str] = ()
     config_dir: str | None = None
 
-    def __add__(self, overrides: Sequence[str]) -> "Request":
+    def plus(self, *overrides: str) -> "Request":
         return replace(self, overrides=[*self.overrides, *overrides])
 
     def value_of(self, key: str) -> str | None:
@@ -102,7 +102,11 @@ def restore(node: Any) -> Any:
         return {restore(key): restore(value) for key, value in node.items()}
     if isinstance(node, list):
         return [restore(item) for item in node]
-    return re.sub("%u(0[0-9a-f]{5}|10[0-9a-f]{4})", lambda match: chr(int(match[1], 16)), node) if isinstance(node, str) else node
+    return (
+        re.sub("%u(0[0-9a-f]{5}|10[0-9a-f]{4})", lambda match: chr(int(match[1], 16)), node)
+        if isinstance(node, str)
+        else node
+    )
 
 
 def _text(value: str, name: str) -> str:

@@ -8,6 +8,7 @@ from uda_seg.data.classes import CITYSCAPES
 from uda_seg.data.domain import Domain
 from uda_seg.data.scored import ScoredImages
 from uda_seg.errors import UserError
+from uda_seg.runs.assembly import unsized
 from uda_seg.runs.compose import Config, compose
 from uda_seg.runs.objects import completed
 from uda_seg.runs.overrides import Request
@@ -48,7 +49,7 @@ def domain(role: str, config: Config, recorded: Config) -> Domain:
             | {key: _moved(recorded[role].get(key), recorded["data_root"], config) for key in FOLDER_KEYS}
             | given
         )
-    return Domain(**completed(role, section, Domain) | {"size": None})
+    return unsized(completed(role, section, Domain))
 
 
 def _moved(folders: Any, old_root: str, config: Config) -> Any:

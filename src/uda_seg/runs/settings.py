@@ -112,9 +112,7 @@ def _augment(node: Config) -> Config:
 def _check_trainer(node: Config) -> None:
     require_keys("trainer", node, Trainer)
     for key in node.keys() & {*OWN_TRAINER_KEYS, *LOOP_KEYS}:
-        raise UserError(
-            f"trainer.{key} cannot be set: a run is one stream of trainer.max_steps steps, which saves and logs by itself."
-        )
+        raise UserError(f"trainer.{key} cannot be set: a run lasts trainer.max_steps, and saves and logs by itself.")
     require_count("trainer.log_every_n_steps", node["log_every_n_steps"])
     require_count("trainer.accumulate_grad_batches", node["accumulate_grad_batches"])
     if node["max_steps"] != "auto":

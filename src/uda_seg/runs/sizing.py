@@ -8,10 +8,10 @@ from pathlib import Path
 import psutil
 import torch
 
-from uda_seg.data.domain import Domain
 from uda_seg.data.images import upright_size
 from uda_seg.data.listing import spread
 from uda_seg.errors import UserError
+from uda_seg.runs.assembly import unsized
 from uda_seg.runs.compose import Config
 
 AUTO = "auto"
@@ -60,7 +60,7 @@ def _measure(section: Config, role: str) -> tuple[int, float]:
     """The number of images and their median short side. Faults are left for the checks, which explain them."""
     samples, sides = [], []
     with suppress(UserError):
-        domain = Domain(**section | {"size": None})
+        domain = unsized(section)
         listings = domain.list_labelled() if role == "source" else domain.list_unlabelled()
         samples = [sample for listing in listings for sample in listing.samples]
     for sample in spread(samples, MEASURED_IMAGES):

@@ -63,7 +63,7 @@ def sweep(request: Request) -> None:
         raise UserError("resume=true needs the sweep's folder. Pass run_dir=FOLDER, from the first start on.")
     root = Path(compose("train", request.only("run_dir"))["run_dir"] or new_run_dir("sweep"))
     if request.value_of("logger") != "none" and request.value_of("logger.group") is None:
-        request += [assignment("logger.group", root.resolve().name)]
+        request = request.plus(assignment("logger.group", root.resolve().name))
     with hydra_session() as hydra:
         overrides = hydra_overrides(request.without("run_dir"), sweeping=True)
         parsed = OverridesParser.create().parse_overrides(overrides)

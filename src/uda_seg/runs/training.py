@@ -108,7 +108,9 @@ def _callbacks(config: Config, folder: RunFolder, data: AdaptationDataModule, me
     return watch, Survival(folder, config, snapshots)
 
 
-def _fit(trainer: Trainer, method: Method, data: AdaptationDataModule, survival: Survival, resumed: Path | None) -> None:
+def _fit(
+    trainer: Trainer, method: Method, data: AdaptationDataModule, survival: Survival, resumed: Path | None
+) -> None:
     try:
         with handling_signals(survival.on_signal):
             trainer.fit(method, datamodule=data, ckpt_path=resumed, weights_only=True)
@@ -121,9 +123,7 @@ def _fit(trainer: Trainer, method: Method, data: AdaptationDataModule, survival:
         raise Interrupted(survival.signalled, "Training is complete; resume=true scores it.")
 
 
-def _trainer(
-    config: Config, device: torch.device, folder: RunFolder, callbacks: list[Callback]
-) -> Trainer:
+def _trainer(config: Config, device: torch.device, folder: RunFolder, callbacks: list[Callback]) -> Trainer:
     section = config["trainer"] | placement(config["trainer"])
     for key in ("accumulate_grad_batches", "gradient_clip_val"):  # the method does these
         del section[key]

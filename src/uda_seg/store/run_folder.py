@@ -7,7 +7,7 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -82,12 +82,12 @@ class RunFolder:
         """Records a start or a resume, and sweeps up after a killed save."""
         for path in self.path.rglob(f".*{PARTIAL}"):
             path.unlink()
-        record = (
+        record: Any = (
             self.read_record()
             if self.record.exists()
             else {"format": FORMAT, "id": uuid.uuid4().hex[:12], "starts": []}
         )
-        record["starts"].append({"versions": {name: version(name) for name in PACKAGES}, "commit": _commit()})
+        record["starts"].append({"versions": _versions(), "commit": _commit()})
         write_json(self.record, record)
         write_text(self.config, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
 
@@ -119,6 +119,10 @@ class RunFolder:
 
 def new_run_dir(name: str) -> str:
     return str(Path("runs", name, f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{uuid.uuid4().hex[:4]}"))
+
+
+def _versions() -> dict[str, str]:
+    return {name: found.version for name in PACKAGES for found in distributions(name=name)}
 
 
 def _commit() -> str | None:

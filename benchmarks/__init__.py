@@ -1,0 +1,1 @@
+"""Each fast path beside the authors' way. Run `python -m benchmarks --help`."""
