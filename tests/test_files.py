@@ -87,6 +87,7 @@ AMBIGUOUS = {
     "has no label": ({"b.png": CLEAN}, None),
     "alpha channel": ({"a.png": np.dstack([ZERO, ZERO, ZERO, CLEAN])}, None),
     "palette=index": ({"a.png": paletted(BINARY, [[0] * 3, [2] * 3])}, None),
+    "is ignored": ({"a.png": ZERO + 9}, {"x": 0, "y": 1, "ignore": 9}),
     "fractions": ({"a.tif": CLEAN.astype(np.float32) / 2}, None),
 }
 

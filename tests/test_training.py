@@ -74,6 +74,7 @@ def test_paths_may_change_on_resume_and_the_recipe_may_not(streets, own_streets,
         "optimizer.lr=0.1": "optimizer.lr: 0.004 -> 0.1",
         "prior=one_hot": "prior._target_",
         "seed=1": "seed",
+        "augment.distortion.strength=0.1": "None -> 0.1",
     }.items():
         with pytest.raises(UserError, match=shown):
             fit(*tiny(streets, "run", "resume=true", change))

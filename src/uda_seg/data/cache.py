@@ -1,6 +1,5 @@
 """A disk cache of decoded, resized images and mapped labels, shared by all processes of a machine."""
 
-import getpass
 import os
 import shutil
 import tempfile
@@ -30,7 +29,7 @@ class Cache:
 
     def __init__(self, dir: str | Path | None = None, max_gb: float = 20.0, reserve_gb: float = 10.0) -> None:
         require_range("cache.max_gb", max_gb, 0)
-        self.folder = Path(dir or tempfile.gettempdir()) / f"uda_seg-cache-{getpass.getuser()}"
+        self.folder = Path(dir or tempfile.gettempdir()) / f"uda_seg-cache-{os.getuid()}"
         self.limit, self.reserve = max_gb * GB, reserve_gb * GB
         self.usable = False
         with suppress(OSError):

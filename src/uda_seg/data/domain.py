@@ -92,6 +92,8 @@ class Domain:
     def list_validation(self, role: str = "target") -> list[Listing]:
         """The images to score on, with their masks; nothing if there are no such masks."""
         if self.val_labels is None:
+            if self.val_images and not self.ignore_unlisted:
+                raise UserError(f"{role}.val_images has no labels to score on. Pass {role}.val_labels too.")
             return []
         images = self.val_images or self.images
         listings = self._list(f"{role}.val_", images, self.val_labels, self.val_include, labelled=True)
@@ -192,11 +194,12 @@ def _matcher(patterns: Patterns) -> Callable[[File], bool]:
     if isinstance(patterns, str) and patterns.startswith("!"):
         unwanted = _matcher(patterns[1:])
         return lambda file: not unwanted(file)
-    forms = [form for glob in _as_list(patterns) for form in (fnmatch.translate(glob), re.escape(glob) + "$")]
-    match = re.compile("|".join(forms)).match
+    literals = set(_as_list(patterns))
+    match = re.compile("|".join(map(fnmatch.translate, literals))).match
 
     def matches(file: File) -> bool:
         base = file.name.rpartition("/")[2]
-        return any(map(match, (file.name, file.stem, base, base.rpartition(".")[0], file.path)))
+        names = {file.name, file.stem, base, base.rpartition(".")[0]}
+        return file.path in literals or not names.isdisjoint(literals) or any(map(match, names))
 
-    return matches if forms else lambda file: False
+    return matches if literals else lambda file: False

@@ -43,8 +43,8 @@ def opened(path: Path) -> Iterator[Image.Image]:
 def upright_size(path: Path) -> Size:
     """Height and width after EXIF rotation, from the header alone."""
     with opened(path) as image:
-        # Asked for EXIF data that the header lacks, Pillow decodes a whole PNG; it turns a TIFF by itself.
-        turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        # A PNG's own getexif decodes the whole file, and a TIFF's size is upright already.
+        turned = image.format != "TIFF" and Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         return (image.width, image.height) if turned else (image.height, image.width)
 
 

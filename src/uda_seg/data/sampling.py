@@ -96,8 +96,6 @@ def count_classes(domain: Domain, samples: list[Sample], mapper: LabelMap, class
         "Counting classes",
     )
     counts = np.stack(list(rows))
-    if not counts.any():
-        raise UserError(f"Every pixel of {samples[0].label} and the masks beside it is ignored. Correct label_map.")
     with atomic(path) as file:
         np.save(file, counts)
     return counts

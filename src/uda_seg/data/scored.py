@@ -17,6 +17,7 @@ from uda_seg.data.label_map import LabelMap, ambiguities
 from uda_seg.data.listing import Sample, spread
 from uda_seg.data.parallel import read_ahead
 from uda_seg.errors import UserError
+from uda_seg.ops.losses import IGNORE
 
 MASKS_TRIED, IMAGES_TRIED = 8, 2
 
@@ -43,15 +44,19 @@ class ScoredImages(IterableDataset[SourceBatch | Fault | None]):
 
     def verify(self) -> None:
         """Decodes a few of the files, and raises what is wrong with them."""
-        masks = list(read_ahead(self.domain.read_mask, spread(self.samples, MASKS_TRIED)))
-        for mask in masks:
-            self.mapper.classes_of(mask)
-        found = [(str(mask.path), mask.entries.values()) for mask in masks]
-        if ambiguities(found, self.mapper):  # a few masks can raise the doubt, but only all can confirm it
-            masks_read = read_ahead(self.domain.read_mask, self.samples, "Reading masks")
-            for fault in ambiguities(((str(mask.path), mask.entries.values()) for mask in masks_read), self.mapper):
-                raise UserError(fault)
+        # A few masks can raise a doubt, but only all of them can confirm it.
+        if self._doubts(spread(self.samples, MASKS_TRIED)) and (faults := self._doubts(self.samples)):
+            raise UserError(faults[0])
         list(read_ahead(self.domain.read_image, spread(self.samples, IMAGES_TRIED)))
+
+    def _doubts(self, samples: list[Sample]) -> list[str]:
+        found, classes = [], set[int | None]()
+        for mask in read_ahead(self.domain.read_mask, samples, "Reading masks"):
+            found.append((str(mask.path), mask.entries.values()))
+            classes.update(self.mapper.classes_of(mask).values())
+        if samples and classes <= {None, IGNORE}:
+            return [f"Every pixel of {samples[0].label} and the masks beside it is ignored. Correct label_map."]
+        return ambiguities(found, self.mapper)
 
     def __iter__(self) -> Iterator[SourceBatch | Fault | None]:
         share = ranks.share(self.samples)

@@ -33,7 +33,7 @@ def compose(name: str, request: Request) -> Config:
         groups = [key for entry in known.pop("defaults", []) if isinstance(entry, dict) for key in entry]
         require_keys(
             "",
-            {re.split("[./@]", key_of(each))[0] for each in request.overrides} - {"hydra"},
+            {re.split("[./@]", key_of(each))[0] for each in request.overrides},
             [*known, *groups],
         )
         overrides = hydra_overrides(request)

@@ -18,7 +18,7 @@ from uda_seg.runs.launch import launch
 from uda_seg.runs.needs import check_needs
 from uda_seg.runs.outcome import say
 from uda_seg.runs.overrides import Request, assignment, key_of
-from uda_seg.runs.settings import training_config
+from uda_seg.runs.settings import complete, training_config
 from uda_seg.runs.sizing import settle
 from uda_seg.runs.stages import Stage
 from uda_seg.store.recipe import recipe, require_same
@@ -100,13 +100,10 @@ class Pipeline:
             self._run_stage(self.stages[name], device)
         ranks.on_first(lambda: self._conclude(waiting))
 
-    def _settings(self, stage: Stage) -> Config:
+    def _work(self, stage: Stage) -> Config:
+        """What decides a stage's output, besides its config and the data."""
         inputs = {f"the output of {name}": self.stages[name].output_digest() for name in stage.inputs}
-        return (
-            recipe(self.configs[stage.name])
-            | {"do": stage.do, "options": dict(stage.options), "inputs": stage.inputs}
-            | inputs
-        )
+        return {"do": stage.do, "options": dict(stage.options)} | inputs
 
     def _plan(self) -> list[str]:
         """The stages to run. All that `stage=` builds on must be finished and unchanged."""
@@ -129,7 +126,8 @@ class Pipeline:
                 RunFolder(stage.folder).require_free(resume=False, overwrite=False)
                 return False
             fix = "Pass its settings again, choose another run_dir, or pass overwrite=true to redo what has changed."
-            require_same(record["settings"], self._settings(stage), f"The stage {stage.name}", fix)
+            before = recipe(complete(record["config"])) | record["work"]
+            require_same(before, recipe(self.configs[stage.name]) | self._work(stage), f"The stage {stage.name}", fix)
             if record["output"] and (record["data"], record["output"]) != (
                 self.data[stage.name],
                 stage.output_digest(),
@@ -150,13 +148,13 @@ class Pipeline:
             self._is_finished(stage, self.overwrite)  # again, as the stages before it may just have changed
             if config["overwrite"]:
                 RunFolder(stage.folder).clear()
-            stage.write_record(settings := self._settings(stage), self.data[stage.name])
-            return settings
+            stage.write_record(config, work := self._work(stage), self.data[stage.name])
+            return work
 
         with ExitStack() as stack:
-            settings = ranks.on_first(begin)
+            work = ranks.on_first(begin)
             stage.run(config, device)
-            ranks.on_first(lambda: stage.write_record(settings, self.data[stage.name], stage.output_digest()))
+            ranks.on_first(lambda: stage.write_record(config, work, self.data[stage.name], stage.output_digest()))
 
     def _conclude(self, ran: list[str]) -> None:
         rows, scores = [], {}

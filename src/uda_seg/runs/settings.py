@@ -1,5 +1,6 @@
 """Checking every key of a training config, and filling in the defaults."""
 
+import copy
 from typing import Any
 
 from lightning import Trainer
@@ -53,6 +54,13 @@ LOOP_KEYS = (
 
 def training_config(request: Request) -> Config:
     config = compose("train", request)
+    choices = config.pop("choices")
+    return complete(config | {"name": config["name"] or choices["experiment"] or choices["method"]})
+
+
+def complete(config: Config) -> Config:
+    """Also brings a stored config up to date with the keys that later releases have added."""
+    config = copy.deepcopy(config)
     for section, target in SECTIONS.items():
         config[section] = completed(section, config[section], target)
     config["model"] = completed("model", config["model"], Segmenter, given=("classes",))
@@ -67,8 +75,6 @@ def training_config(request: Request) -> Config:
     completed("test", config["test"], Framing)
     _check_trainer(config["trainer"])
     _check_run(config)
-    config["name"] = config["name"] or config["choices"]["experiment"] or config["choices"]["method"]
-    del config["choices"]
     return config
 
 
@@ -82,11 +88,11 @@ def _targeted(section: str, node: Any, *others: Any, given: tuple[str, ...] = ()
 
 def _method(node: Config) -> Config:
     method = _targeted("method", node, given=GIVEN_TO_METHOD)
-    if not (target_of("method", node).self_trains or method["masking"]):
-        for key in filter(node.get, ("teacher", "distortion")):
+    for key, part in {"teacher": MeanTeacher, "distortion": Distortion}.items():
+        if target_of("method", node).self_trains or method["masking"]:
+            method[key] = completed(f"method.{key}", method[key] or {}, part)
+        elif method[key]:
             raise UnreadKey(f"method.{key}", "This method has no teacher, unless method.masking is set.")
-    method["teacher"] = completed("method.teacher", method["teacher"] or {}, MeanTeacher)
-    method["distortion"] = completed("method.distortion", method["distortion"] or {}, Distortion)
     losses = method["losses"] or {}
     if isinstance(losses, list):
         losses = {str(loss.get(TARGET)).rpartition(".")[2].lower(): loss for loss in losses}
@@ -122,6 +128,8 @@ def _check_trainer(node: Config) -> None:
 
 
 def _check_run(config: Config) -> None:
+    if config["target"]["labels"]:
+        raise UnreadKey("target.labels", "To be scored on them, pass them as target.val_labels.")
     require_count("snapshots", config["snapshots"], 0)
     require_range("checkpoint_minutes", config["checkpoint_minutes"], 0)
     if config["checkpoint_every"] is not None:

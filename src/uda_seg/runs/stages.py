@@ -59,8 +59,9 @@ class Stage:
         require_format(path, record["format"], FORMAT)
         return record
 
-    def write_record(self, settings: Config, data: str, output: str | None = None) -> None:
-        write_json(self.folder / RECORD, {"format": FORMAT, "settings": settings, "data": data, "output": output})
+    def write_record(self, config: Config, work: Config, data: str, output: str | None = None) -> None:
+        record = {"format": FORMAT, "config": config, "work": work, "data": data, "output": output}
+        write_json(self.folder / RECORD, record)
 
     def output_digest(self) -> str | None:
         """Of the files that later stages read, or None if there are none."""

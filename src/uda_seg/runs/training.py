@@ -22,7 +22,7 @@ from uda_seg.runs.compose import Config
 from uda_seg.runs.launch import environment, launch, placement
 from uda_seg.runs.outcome import conclude, say
 from uda_seg.runs.overrides import Request
-from uda_seg.runs.settings import training_config
+from uda_seg.runs.settings import complete, training_config
 from uda_seg.runs.sizing import settle
 from uda_seg.runs.survival import AtomicCheckpoints, Survival, handling_signals
 from uda_seg.store import checkpoint
@@ -46,7 +46,7 @@ def train(config: Config) -> Metrics:
     settle(config, device, resumed and resumed["config"])
     if resumed:
         fix = "Resume with its settings, or start another run_dir; init= starts it from these weights."
-        require_same(recipe(resumed["config"]), recipe(config), str(folder.last), fix)
+        require_same(recipe(complete(resumed["config"])), recipe(config), str(folder.last), fix)
     data, method = _prepare(config, resumed)
     watch, survival = _callbacks(config, folder, data, method)
     trainer = _trainer(config, device, folder, [survival, Throughput(), watch])

@@ -40,10 +40,8 @@ def recipe(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def require_same(before: Mapping[str, Any], now: Mapping[str, Any], what: str, fix: str) -> None:
-    """Refuses a changed recipe. A key that one side lacks came with a release, or with another `_target_`."""
-    changed = [key for key in before if key in now and before[key] != now[key]]
-    parts = [key for key in before.keys() ^ now.keys() if key.endswith("._target_")]
-    if changes := [f"  {key}: {before.get(key)} -> {now.get(key)}" for key in (*changed, *sorted(parts))]:
+    changed = [key for key in {**before, **now} if before.get(key) != now.get(key)]
+    if changes := [f"  {key}: {before.get(key)} -> {now.get(key)}" for key in changed]:
         raise UserError("\n".join([f"{what} was made with other settings:", abridge(changes, 12, "\n"), fix]))
 
 
