@@ -33,11 +33,11 @@ def swap(root):
         pixels = np.random.default_rng(0).integers(256, size=(2, *size, 3), dtype=np.uint8)
         host = torch.from_numpy(pixels).permute(0, 3, 1, 2).float().contiguous()
         source, target = host.to(DEVICE)
-        peer = FDA([pixels[1]], (beta, beta), read_fn=lambda image: image, p=1)
+        peer = FDA(beta_limit=(beta, beta), p=1)
         baselines = {
             "NumPy": partial(authors.swap, *host.numpy(), beta),
             "torch": partial(authors.swap, source, target, beta, torch),
-            "albumentations": partial(peer, image=pixels[0]),
+            "albumentations": partial(peer, image=pixels[0], fda_metadata=[pixels[1]]),
         }
         *theirs, ours = timings(*baselines.values(), partial(uda_seg.fourier_transfer, source, target, beta), repeats=7)
         for name, seconds in zip(baselines, theirs, strict=True):

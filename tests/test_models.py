@@ -29,9 +29,11 @@ def model(request, streets):
     """With running statistics that fit the images, so that its predictions vary as a trained model's do."""
     torch.manual_seed(0)
     model = build_model(request.param, CLASSES, pretrained=False)
-    for module in model.modules():
+    for name, module in model.named_modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = None
+            if name.endswith("bn3"):  # 33 random blocks at full strength amplify rounding as no trained ones do
+                torch.nn.init.constant_(module.weight, 0.2)
         elif isinstance(module, torch.nn.Conv2d) and request.param == "fcn8s_vgg16":
             torch.nn.init.kaiming_normal_(module.weight)
     with torch.no_grad():

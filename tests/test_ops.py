@@ -49,6 +49,11 @@ def test_the_swap_is_float32_under_autocast(beta):
     np.testing.assert_allclose(found, plain_swap(source, target, beta), atol=0.02)
 
 
+def test_the_swap_has_a_gradient():
+    source, target = torch.rand(2, 1, 6, 9, dtype=torch.float64)
+    assert torch.autograd.gradcheck(lambda x: fourier_transfer(x, target, 0.2), source.requires_grad_())
+
+
 def test_a_black_source_takes_the_targets_amplitudes():
     target = noise(3, 16, 20)
     found = fourier_transfer(torch.zeros(3, 16, 20), torch.from_numpy(target), 0.2)
@@ -150,7 +155,7 @@ def test_a_crop_that_is_all_ignored_has_no_loss():
     assert losses.cross_entropy(torch.randn(1, 3, 4, 4), labels, losses.mean_over(labels != 255)) == 0
 
 
-@given(st.integers(1, 12), st.integers(1, 12), sides, sides, st.booleans(), st.sampled_from([50, 2**22]))
+@given(st.integers(1, 12), st.integers(1, 12), sides, sides, st.booleans(), st.sampled_from([3, 50, 2**22]))
 def test_the_fast_argmax_equals_upsampling_all_scores(rows, columns, height, width, aligned, band):
     scores = torch.randn(2, 5, rows, columns, generator=torch.Generator().manual_seed(0))
     full = F.interpolate(scores.double(), (height, width), mode="bilinear", align_corners=aligned)

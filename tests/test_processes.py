@@ -169,3 +169,12 @@ def test_sweeps_with_ddp_and_through_submitit_can_resume(streets, how):
         path.stat().st_mtime_ns for path in sorted(Path("sweep").glob("*/last.ckpt"))
     ]
     assert len(json.loads(Path("sweep/seed-1/run.json").read_text())["starts"]) == 2
+
+
+@pytest.mark.slow
+def test_memory_stays_flat(streets):
+    keys = "method=dap", "prior=one_hot", "beta=random", "trainer.max_steps=5000", "logger=wandb"
+    finish(spawn("train", *tiny(streets, "run", *keys)))
+    used = {row["step"]: row["speed/memory_gb"] for row in RunFolder("run").read_history() if "speed/memory_gb" in row}
+    print(f"GB at steps 500 and 5,000: {used[500]}, {used[5000]}")
+    assert used[5000] - used[500] < 0.02

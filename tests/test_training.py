@@ -263,13 +263,3 @@ def test_dap_takes_steps_at_its_full_size(downloads):
     fit(*keys, f"data_root={downloads}", "run_dir=run")
     assert json.loads(Path("run/metrics.json").read_text())["images"] == 2
     assert saved("run")["state_dict"]["model.head.weight"].shape == (2, 19, 2048, 3, 3)
-
-
-@pytest.mark.slow
-def test_memory_stays_flat(streets, monkeypatch):
-    used = []
-    for step in (1000, 5000):
-        at_step(monkeypatch, step, lambda _: used.append(psutil.Process().memory_info().rss))
-    fit(*tiny(streets, "run", "method=dap", "prior=one_hot", "beta=random", "trainer.max_steps=5000", "logger=wandb"))
-    print(f"Resident memory at steps 1,000 and 5,000: {used}")
-    assert used[1] - used[0] < 20e6

@@ -16,6 +16,7 @@ from uda_seg.data.pool import Pool
 from uda_seg.data.pseudo_labels import PseudoLabels
 from uda_seg.data.scored import as_batch
 from uda_seg.errors import require_count, require_range
+from uda_seg.files import atomic
 from uda_seg.inference.predictor import Predictor
 from uda_seg.ops.losses import IGNORE
 
@@ -38,24 +39,22 @@ def class_balanced_labels(
     def predict(images: Tensor) -> Tensor:
         labels, confidence = predictor.segment(images, confidence=True)
         assert confidence is not None
-        bins = (confidence * LEVELS).int().clamp_(max=LEVELS - 1).add_(labels.int() * LEVELS)
-        histograms.add_(torch.bincount(bins.flatten(), minlength=len(histograms)))
-        return bins
+        levels = confidence.mul_(LEVELS).clamp_(max=LEVELS - 1).short()
+        bins = torch.add(levels, labels.long(), alpha=LEVELS).flatten()
+        histograms.index_add_(0, bins, histograms.new_ones(1).expand_as(bins))
+        return torch.stack([labels.short(), levels], dim=1)
 
-    def hold(group: int, sample: Sample, bins: Any) -> None:
-        (path := store.path(group, sample).with_suffix(".npz")).parent.mkdir(parents=True, exist_ok=True)
-        np.savez(path, labels=(bins // LEVELS).astype(np.uint8), levels=(bins % LEVELS).astype(np.uint16))
+    def hold(group: int, sample: Sample, found: Any) -> None:
+        with atomic(store.path(group, sample).with_suffix(".held"), durable=False) as file:
+            np.save(file, found)
 
     def cut(item: tuple[int, Sample]) -> None:
-        with np.load(path := store.path(*item).with_suffix(".npz")) as held:
-            labels, levels = held["labels"], held["levels"]
-        store.write_hard(*item, np.where(levels < thresholds.take(labels), np.uint8(IGNORE), labels))
+        labels, levels = np.load(path := store.path(*item).with_suffix(".held"))
+        store.write_hard(*item, np.where(levels < thresholds.take(labels), IGNORE, labels).astype(np.uint8))
         path.unlink()
 
     _label(pool, predict, hold)
-    thresholds = (
-        threshold_levels(ranks.total(histograms).view(classes, LEVELS).cpu(), quantile, cap).numpy().astype(np.uint16)
-    )
+    thresholds = threshold_levels(ranks.total(histograms).view(classes, LEVELS).cpu(), quantile, cap).int().numpy()
     ranks.on_all(lambda: list(read_ahead(cut, _share(pool), "Writing labels")))
     ranks.on_first(
         lambda: store.finish(thresholds=dict(zip(store.classes, (thresholds / LEVELS).tolist(), strict=True)))

@@ -48,7 +48,9 @@ class Member(nn.Module):
         size = max(1, height * working[0] // whole[0]), max(1, width * working[1] // whole[1])
         if size == (height, width):
             return images
-        return F.interpolate(images.float(), size, mode=self.framing.resample, antialias=True).clamp_(0, 255)
+        return F.interpolate(images.contiguous().float(), size, mode=self.framing.resample, antialias=True).clamp_(
+            0, 255
+        )
 
     def probabilities(self, scores: Tensor, size: Sequence[int]) -> Tensor:
         resized = self.model.resize(scores, size)

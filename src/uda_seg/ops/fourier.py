@@ -42,7 +42,7 @@ def fourier_transfer(source: Tensor, target: Tensor, beta: float, window: str = 
     with torch.autocast(source.device.type, enabled=False):
         spectrum = _low_frequencies(source, rows, columns)
         amplitude = _low_frequencies(target.to(dtype), rows, columns).abs()
-        change = torch.polar(amplitude - spectrum.abs(), spectrum.angle())
+        change = torch.polar(amplitude, spectrum.angle()) - spectrum
         return _add_waves(source, change, rows)
 
 
@@ -51,7 +51,7 @@ def _low_frequencies(images: Tensor, rows: int, columns: int) -> Tensor:
     height, width = images.shape[-2:]
     if _is_narrow(images, columns):
         analysis, _ = _waves(width, columns, images.dtype)
-        half = torch.view_as_complex((images @ analysis).unflatten(-1, (-1, 2)))
+        half = torch.view_as_complex(_linear(images, analysis).unflatten(-1, (-1, 2)))
     else:
         half = torch.fft.rfft(images)[..., : columns + 1]
     spectrum = torch.fft.fft(half.mT)
@@ -65,7 +65,7 @@ def _add_waves(images: Tensor, window: Tensor, rows: int) -> Tensor:
     if not _is_narrow(images, columns):
         return torch.fft.irfft(half, n=width).add_(images)
     _, synthesis = _waves(width, columns, images.dtype)
-    return (torch.view_as_real(half.contiguous()).flatten(-2) @ synthesis).add_(images)
+    return _linear(torch.view_as_real(half.contiguous()).flatten(-2), synthesis).add_(images)
 
 
 def _is_narrow(images: Tensor, columns: int) -> bool:
@@ -73,12 +73,19 @@ def _is_narrow(images: Tensor, columns: int) -> bool:
     return images.is_cpu and columns < min(128, images.shape[-1] // 2)
 
 
+def _linear(rows: Tensor, weight: Tensor) -> Tensor:
+    """rows · weightᵀ. On AMD's CPUs, oneDNN's product is twice as fast as the default one, but has no gradient."""
+    if torch.backends.mkldnn.is_available() and rows.dtype == torch.float32 and not rows.requires_grad:
+        return torch.as_tensor(torch.ops.mkldnn._linear_pointwise(rows.contiguous(), weight, None, "none", [], ""))
+    return rows @ weight.T
+
+
 @lru_cache(maxsize=16)
 @torch.inference_mode(False)
 def _waves(width: int, columns: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """The real DFT (W, 2K) onto the first K = columns + 1 frequencies, and its inverse (2K, W)."""
+    """The real DFT (2K, W) onto the first K = columns + 1 frequencies, and its inverse (W, 2K)."""
     turns = torch.outer(torch.arange(width), torch.arange(columns + 1)).double() / width
     analysis = torch.stack([(math.tau * turns).cos(), -(math.tau * turns).sin()], dim=-1).flatten(1)
-    synthesis = analysis.T * 2 / width  # each wave stands for its mirror image too, but for the constant one
-    synthesis[:2] /= 2
-    return analysis.to(dtype), synthesis.to(dtype).contiguous()
+    synthesis = analysis * 2 / width  # each wave stands for its mirror image too, but for the constant one
+    synthesis[:, :2] /= 2
+    return analysis.T.contiguous().to(dtype), synthesis.to(dtype)

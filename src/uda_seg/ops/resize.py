@@ -1,12 +1,14 @@
 """Resizing and warping of score maps and label maps."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-BAND_ELEMENTS = 2**22  # the most scores that are enlarged at once on a CPU
+LOG2_E = math.log2(math.e)
+BAND_ELEMENTS = 2**20  # as many enlarged scores as fit a CPU's cache
 
 
 def bilinear(maps: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
@@ -44,7 +46,7 @@ def upsampled_argmax(scores: Tensor, size: Sequence[int], align_corners: bool) -
     interpolated only below pixels whose winner differs from that of the next row.
     """
     labels = scores.new_empty(len(scores), *size, dtype=torch.uint8)
-    for band, wide, (above, below), share in _bands(scores, size, align_corners):
+    for band, wide, (above, below), share in _bands(scores, size, align_corners, 16 * BAND_ELEMENTS):
         winners = wide.max(-1).indices.to(torch.uint8)
         labels[:, band] = winners[:, above]
         image, row, column = (labels[:, band] != winners[:, below]).nonzero(as_tuple=True)
@@ -57,21 +59,23 @@ def upsampled_argmax(scores: Tensor, size: Sequence[int], align_corners: bool) -
 def upsampled_confidence(scores: Tensor, size: Sequence[int], align_corners: bool, are_logits: bool) -> Tensor:
     """The largest probability (N, H, W) of bilinearly resized scores, in bounded memory."""
     confidence = scores.new_empty(len(scores), *size)
-    for band, wide, (above, below), share in _bands(scores, size, align_corners):
-        planes = wide.permute(0, 1, 3, 2).contiguous()
-        full = planes[:, above].lerp_(planes[:, below], share[:, None, None])
-        top = full.amax(2, keepdim=True)
-        confidence[:, band] = 1 / full.sub_(top).exp_().sum(2) if are_logits else top[:, :, 0]
+    for band, wide, (above, below), share in _bands(scores, size, align_corners, BAND_ELEMENTS):
+        for image, planes in enumerate(wide.mT.contiguous()):
+            full = planes.index_select(0, above).lerp_(planes.index_select(0, below), share[:, None, None])
+            top = full.amax(1, keepdim=True)
+            # exp2 is vectorised on every CPU, and exp only on some.
+            confidence[image, band] = 1 / full.sub_(top).mul_(LOG2_E).exp2_().sum(1) if are_logits else top[:, 0]
     return confidence
 
 
-def _bands(scores: Tensor, size: Sequence[int], align_corners: bool) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
+def _bands(
+    scores: Tensor, size: Sequence[int], align_corners: bool, most: int
+) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
     """Per band of output rows: the rows (N, h, W, C) that it reads, each row's two sources, and the lower's share."""
     (count, classes, rows, _), (height, width) = scores.shape, size
     scores = scores.contiguous(memory_format=torch.channels_last)
     taps, shares = _taps(rows, height, align_corners, scores.device)
-    most = BAND_ELEMENTS * (1 if scores.is_cpu else 32)
-    step = max(1, most // (count * classes * width))
+    step = max(1, (most if scores.is_cpu else 2**27) // (count * classes * width))
     scale = rows / height
     for top in range(0, height, step):
         band = slice(top, top + step)
