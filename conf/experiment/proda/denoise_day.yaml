@@ -4,4 +4,4 @@ defaults:
   - override /method: proda
   - _self_
 
-optimizer: {lr: 3.0e-4}
+optimizer: {multipliers: {"*": 0.3}}
