@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from uda_seg.runs.overrides import Request
-from uda_seg.runs.pipeline import Pipeline
+from uda_seg.runs.pipeline_config import pipeline_config
 
 from .helpers import QUICK, assert_same_weights, command, noise, put
 from .layouts import SIZE
@@ -51,7 +51,7 @@ def test_each_pipeline_runs_once(downloads, capsys, name):
 
 
 def test_the_papers_stages_get_the_papers_settings():
-    configs = Pipeline(
+    configs = pipeline_config(
         Request(["pipeline=dap_proda_synthia", "pipeline.self_supervised=simclr.pth", "prior.path=w.bin"])
     ).configs
     assert [len(configs[name]["classes"] or range(19)) for name in ("warm_up", "dap", "stage3")] == [16, 19, 16]

@@ -7,7 +7,6 @@ import shutil
 import signal
 from pathlib import Path
 
-import psutil
 import pytest
 import torch
 

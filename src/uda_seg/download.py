@@ -13,10 +13,12 @@ from uda_seg.runs.overrides import Request
 
 def run(request: Request) -> None:
     from uda_seg.runs.needs import fetch
-    from uda_seg.runs.pipeline import Pipeline
+    from uda_seg.runs.pipeline_config import pipeline_config
     from uda_seg.runs.settings import training_config
 
-    fetch(list(Pipeline(request).configs.values()) if request.value_of("pipeline") else [training_config(request)])
+    fetch(
+        list(pipeline_config(request).configs.values()) if request.value_of("pipeline") else [training_config(request)]
+    )
     print("The cache now holds all that this needs.")
 
 

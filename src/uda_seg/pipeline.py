@@ -18,8 +18,9 @@ from uda_seg.runs.overrides import Request
 
 def run(request: Request) -> None:
     from uda_seg.runs.pipeline import Pipeline
+    from uda_seg.runs.pipeline_config import pipeline_config
 
-    Pipeline(request).run()
+    Pipeline(pipeline_config(request)).run()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

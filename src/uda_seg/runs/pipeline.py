@@ -2,87 +2,33 @@
 
 import json
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 import torch
 
 from uda_seg import ranks
 from uda_seg.data.domain import Domain
-from uda_seg.errors import UnreadKey, UserError, require_choice, require_keys
+from uda_seg.errors import UserError
 from uda_seg.files import digest, write_json
 from uda_seg.reporting.tables import table
-from uda_seg.runs.compose import Config, compose, required
+from uda_seg.runs.compose import Config
 from uda_seg.runs.launch import launch
 from uda_seg.runs.needs import check_needs
 from uda_seg.runs.outcome import say
-from uda_seg.runs.overrides import Request, assignment, key_of
-from uda_seg.runs.settings import complete, training_config
+from uda_seg.runs.pipeline_config import PipelineConfig
+from uda_seg.runs.settings import complete
 from uda_seg.runs.sizing import settle
 from uda_seg.runs.stages import Stage
 from uda_seg.store.recipe import recipe, require_same
 from uda_seg.store.run_folder import RunFolder
 
-OWN_KEYS = ("pipeline", "stage", "run_dir", "overwrite", "resume")
-
 
 class Pipeline:
     """A finished stage is skipped, a broken one resumed, and one whose settings or inputs have changed refused."""
 
-    def __init__(self, request: Request) -> None:
-        own = compose("pipeline", request.only(*OWN_KEYS))
-        name, section = required(own["choices"], "pipeline"), own["pipeline"]
-        plain = compose("pipeline", replace(request, overrides=[f"pipeline={name}"]))["pipeline"]
-        require_keys("pipeline", section, plain)
-        for key in [key for key, value in section.items() if value == "required"]:
-            raise UserError(f"This pipeline needs pipeline.{key}. See `uda-seg pipeline --help`.")
-        self.root, self.only, self.overwrite = (
-            Path(own["run_dir"] or Path("runs", name)),
-            own["stage"],
-            own["overwrite"],
-        )
-        self.stages: dict[str, Stage] = {}
-        for node in section["stages"]:
-            require_keys("pipeline.stages", node, Stage)
-            stage = Stage(**node, folder=self.root / node["name"])
-            for earlier in stage.inputs:
-                require_choice(f"an input of {stage.name}", earlier, self.stages)
-            self.stages[stage.name] = stage
-        if self.only:
-            require_choice("stage", self.only, self.stages)
-        shared, read = request.without(*OWN_KEYS), set[str]()
-        self.configs = {
-            name: self._config(stage, section["experiment"], shared, read) for name, stage in self.stages.items()
-        }
-        for override in set(shared.overrides) - read:
-            raise UserError(f"No stage reads {override}: each one sets it itself, or has no such key. Leave it out.")
-
-    def _config(self, stage: Stage, experiment: str, shared: Request, read: set[str]) -> Config:
-        """The user's keys reach the stage unless it sets them itself, or has no such key."""
-        own = [*stage.overrides, *(assignment(key, self.root / name) for key, name in stage.uses.items())]
-        own += [assignment("run_dir", stage.folder), "resume=true"]
-        if stage.pretrained is not None:
-            own.append(
-                f"model.pretrained={stage.pretrained}".lower()
-                if isinstance(stage.pretrained, bool)
-                else assignment("model.pretrained", stage.pretrained)
-            )
-        shared = replace(shared, overrides=[each for each in shared.overrides if key_of(each) not in map(key_of, own)])
-        while True:
-            try:
-                config = training_config(
-                    replace(shared, overrides=[f"experiment={experiment}", *shared.overrides, *own])
-                )
-            except UnreadKey as error:
-                if not shared.only(error.key).overrides:
-                    raise
-                shared = shared.without(error.key)
-            else:
-                read.update(shared.overrides if stage.do == "train" else ())
-                if config["logger"]:
-                    config["logger"]["group"] = config["logger"]["group"] or self.root.resolve().name
-                return config
+    def __init__(self, config: PipelineConfig) -> None:
+        self.root, self.stages, self.configs = config.root, config.stages, config.configs
+        self.only, self.overwrite = config.only, config.overwrite
 
     def run(self) -> None:
         device = launch(next(iter(self.configs.values()))["trainer"])
