@@ -27,7 +27,7 @@ LEAST_AGREEMENT = 0.999
 FRAME = """
 <ir_version: 10, opset_import: ["" : {opset}]>
 uda_seg (uint8[N, 3, H, W] images, int64[2] whole_size = {{0, 0}}) => (int64[N, H, W] classes)
-<int64[1] one = {{1}}, float low = {{0}}, float high = {{255}}, int64[1] aspect = {{{aspect}}}> {{
+<int64[1] one = {{1}}, float low = {{0}}, float high = {{255}}> {{
     size = Shape <start = 2> (images)
     whole = Max(size, whole_size)
     {working}
@@ -49,6 +49,7 @@ uda_seg (uint8[N, 3, H, W] images, int64[2] whole_size = {{0, 0}}) => (int64[N, 
 """
 SHORT_SIDE = """
     side = Constant <value_ints = [{}]> ()
+    aspect = Constant <value_ints = [{}]> ()
     shortest = ReduceMin(whole)
     longest = ReduceMax(whole)
     bound = Div(longest, aspect)
@@ -98,7 +99,7 @@ def _framed(member: Member) -> "onnx.ModelProto":
     framing = member.framing
     match framing.size:
         case int(side):
-            working = SHORT_SIDE.format(side)
+            working = SHORT_SIDE.format(side, MAX_ASPECT)
         case (height, width):
             working = f"working = Constant <value_ints = [{height}, {width}]> ()"
         case _:
@@ -107,9 +108,7 @@ def _framed(member: Member) -> "onnx.ModelProto":
         framing.resample.removeprefix("bi"),
         "align_corners" if member.model.align_corners else "half_pixel",
     )
-    model = onnx.parser.parse_model(
-        FRAME.format(opset=OPSET, aspect=MAX_ASPECT, working=working, mode=mode, alignment=alignment)
-    )
+    model = onnx.parser.parse_model(FRAME.format(opset=OPSET, working=working, mode=mode, alignment=alignment))
     network = onnx.compose.add_prefix_graph(_network(member).graph, "net/", rename_inputs=False, rename_outputs=False)
     nodes = [part for node in model.graph.node for part in (network.node if node.op_type == "Network" else [node])]
     for node in network.node:
