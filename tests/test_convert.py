@@ -1,5 +1,6 @@
 """The authors' released files."""
 
+import json
 import os
 import pickle
 
@@ -8,6 +9,8 @@ import pytest
 import torch
 
 import uda_seg
+from uda_seg.data.classes import CITYSCAPES
+from uda_seg.store import checkpoint
 
 from .helpers import command, noise
 from .released import Plain, deeplab_state, proda_state, vgg_state
@@ -75,3 +78,19 @@ def test_objects_are_never_unpickled(tmp_path, capsys, save):
     save({"ResNet101": Intruder()}, tmp_path / "theirs.pkl")
     assert command("convert", "format=proda", "input=theirs.pkl", "output=ours.ckpt") == 1
     assert "never loaded" in capsys.readouterr().err and not (tmp_path / "intruded").exists()
+
+
+@pytest.mark.parametrize(
+    ("keys", "means"), [([], {"miou"}), (["source=synthia", "target=cityscapes"], {"miou", "miou_13"})]
+)
+def test_a_checkpoint_without_a_run_is_scored_on_cityscapes(downloads, tmp_path, keys, means):
+    model = uda_seg.build_model("tiny", list(CITYSCAPES))
+    checkpoint.write(tmp_path / "ours.ckpt", checkpoint.weights_only(model, uda_seg.Framing()))
+    assert command("evaluate", "checkpoint=ours.ckpt", f"data_root={downloads}", "output=scores", *keys) == 0
+    metrics = json.loads((tmp_path / "scores/metrics.json").read_text())
+    assert {key for key in metrics if "miou" in key} == means
+    assert [name for name, row in zip(CITYSCAPES, metrics["confusion"], strict=True) if sum(row)] == [
+        "road",
+        "sky",
+        "car",
+    ]

@@ -14,7 +14,7 @@ from safetensors.torch import save_file
 import uda_seg
 from uda_seg import Framing, UserError, build_model
 from uda_seg.data.synthetic import CLASSES
-from uda_seg.models.deeplab import ASPP
+from uda_seg.models.deeplab import ASPP, DilatedResNet
 from uda_seg.models.segmenter import model_presets
 from uda_seg.store import checkpoint
 
@@ -162,3 +162,10 @@ def test_the_hubs_weights_are_timms(preset, name):
 def test_a_checkpoint_cannot_name_just_any_callable():
     with pytest.raises(UserError, match=r"not a uda_seg\.Backbone"):
         build_model("tiny", CLASSES, backbone={"kind": "os.mkdir", "path": "intruded"})
+
+
+@pytest.mark.slow
+def test_the_papers_backbones_take_the_hubs_files():
+    trunk = DilatedResNet((3, 4, 6, 3), "hf://timm/resnet50.a1_in1k")
+    wanted = timm.create_model("resnet50.a1_in1k", pretrained=True)
+    torch.testing.assert_close(trunk.layer4[2].conv3.weight, wanted.layer4[2].conv3.weight)

@@ -262,3 +262,10 @@ def test_dap_takes_steps_at_its_full_size(downloads):
     fit(*keys, f"data_root={downloads}", "run_dir=run")
     assert json.loads(Path("run/metrics.json").read_text())["images"] == 2
     assert saved("run")["state_dict"]["model.head.weight"].shape == (2, 19, 2048, 3, 3)
+
+
+@pytest.mark.parametrize("pair", [[], ["source=cityscapes", "target=acdc", "target.margins=[0,0,0,0]"]])
+def test_vfm_uda_trains_with_all_its_parts(downloads, pair):
+    small = "model=tiny", "source.size=40", "target.size=40", "crop=32", "batch_size=2", "sampling.min_pixels=50"
+    fit("experiment=dinov2_gta", *QUICK, *small, *pair, "trainer.max_steps=2", f"data_root={downloads}", "run_dir=run")
+    assert {"loss/source", "loss/mixed", "loss/masked"} <= RunFolder("run").read_history()[0].keys()

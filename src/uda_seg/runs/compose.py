@@ -52,7 +52,9 @@ def compose(name: str, request: Request) -> Config:
         if type(config[key]) is not bool:
             raise UserError(f"{key}={config[key]} must be true or false.")
     for group in {"experiment", "pipeline"} - {name} & config.keys():
-        raise UserError(f"The file of {group}={choices[group]} changes nothing. Begin it with `# @package _global_`.")
+        raise UserError(
+            f"The file of {group}={choices[group]} changes nothing. Make its very first line `# @package _global_`."
+        )
     return dict(config, choices=choices) if groups else dict(config)
 
 
