@@ -89,6 +89,10 @@ class Domain:
         """The training images alone. No folder of masks is opened."""
         return self._list(f"{role}.", self.images, None, self.include, labelled=False)
 
+    def list_training(self, role: str) -> list[Listing]:
+        """What is trained on when this domain is the `source` or the `target`."""
+        return self.list_labelled() if role == "source" else self.list_unlabelled()
+
     def list_validation(self, role: str = "target") -> list[Listing]:
         """The images to score on, with their masks; nothing if there are no such masks."""
         if self.val_labels is None:

@@ -126,5 +126,4 @@ class Pipeline:
 def _files(section: str, role: str) -> list[str]:
     """The names and sizes of a domain's training files, excluded ones too, so that excluding one changes nothing."""
     domain = Domain(**json.loads(section) | {"exclude": None})
-    listings = domain.list_labelled() if role == "source" else domain.list_unlabelled()
-    return [listing.fingerprint for listing in listings]
+    return [listing.fingerprint for listing in domain.list_training(role)]

@@ -60,9 +60,7 @@ def _measure(section: Config, role: str) -> tuple[int, float]:
     """The number of images and their median short side. Faults are left for the checks, which explain them."""
     samples, sides = [], []
     with suppress(UserError):
-        domain = unsized(section)
-        listings = domain.list_labelled() if role == "source" else domain.list_unlabelled()
-        samples = [sample for listing in listings for sample in listing.samples]
+        samples = [sample for listing in unsized(section).list_training(role) for sample in listing.samples]
     for sample in spread(samples, MEASURED_IMAGES):
         with suppress(UserError):
             sides.append(min(upright_size(Path(sample.image))))

@@ -48,12 +48,14 @@ def train(config: Config) -> Metrics:
         fix = "Resume with its settings, or start another run_dir; init= starts it from these weights."
         require_same(recipe(complete(resumed["config"])), recipe(config), str(folder.last), fix)
     data, method = _prepare(config, resumed)
+    resumes = resumed is not None
+    del resumed  # Lightning reads its own copy, and this one would stay in memory for the whole run
     watch, survival = _callbacks(config, folder, data, method)
     trainer = _trainer(config, device, folder, [survival, Throughput(), watch])
-    with _claim(folder, config, fresh=not resumed), _wandb(folder, config) as wandb:
+    with _claim(folder, config, fresh=not resumes), _wandb(folder, config) as wandb:
         trainer.loggers += [wandb] if wandb else []
         say(_summary(config, data, method, f"{describe(device)} × {ranks.world_size()}, {trainer.precision}"))
-        _fit(trainer, method, data, survival, folder.last if resumed else None)
+        _fit(trainer, method, data, survival, folder.last if resumes else None)
         return conclude(folder, data, device, watch, wandb, trainer.global_step)
 
 
