@@ -15,6 +15,7 @@ import uda_seg
 from uda_seg import Framing, UserError, build_model
 from uda_seg.data.synthetic import CLASSES
 from uda_seg.models.deeplab import ASPP, DilatedResNet
+from uda_seg.models.light_heads import DetailHead
 from uda_seg.models.segmenter import model_presets
 from uda_seg.store import checkpoint
 
@@ -98,6 +99,14 @@ def test_the_papers_networks_have_the_papers_sizes(name, parameters, trainable):
     assert sum(each.numel() for each in model.parameters()) == parameters
     assert sum(each.numel() for each in model.parameters() if each.requires_grad) == trainable
     assert sizes == [(65, 65), (73, 169)]
+
+
+def test_the_detail_head_sees_a_thin_line_and_hardly_the_exposure():
+    head, features, grey = DetailHead([16], 3), torch.randn(1, 16, 4, 4), torch.full((1, 3, 56, 56), 200.0)
+    lined = grey.index_fill(3, torch.tensor([20]), 100)
+    plain, bright, dark = (head([pixels, features])[0] for pixels in (grey, lined, 0.6 * lined))
+    assert (bright - plain).abs().mean((0, 1, 2)).argmax().item() == pytest.approx(20 / 56 * 32, abs=2)
+    assert (dark - bright).norm() < 0.1 * (bright - plain).norm()
 
 
 def test_the_shifted_aspp_equals_dilated_convolutions():

@@ -31,6 +31,7 @@ class Head(nn.Module):
     """Its constructor takes the backbone's `channels` and the number of `classes`."""
 
     width: int  # of the embedding
+    reads_pixels = False  # whether the images, from 0 to 255, come first among its features
 
     def forward(self, features: list[Tensor]) -> tuple[Tensor, Tensor]:
         """The logits, and the embedding that they are read from."""

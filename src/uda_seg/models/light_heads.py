@@ -41,11 +41,7 @@ class UpsamplingHead(Head):
         super().__init__()
         deepest, self.width = channels[-1], channels[-1] // 4
         self.embed = nn.Sequential(
-            nn.ConvTranspose2d(deepest, deepest // 2, 2, stride=2),
-            _ChannelNorm(deepest // 2),
-            nn.GELU(),
-            nn.ConvTranspose2d(deepest // 2, self.width, 2, stride=2),
-            _ChannelNorm(self.width),
+            *_fourfold(deepest),
             nn.Conv2d(self.width, self.width, 3, padding=1, bias=False),
             _ChannelNorm(self.width),
         )
@@ -54,6 +50,50 @@ class UpsamplingHead(Head):
     def forward(self, features: list[Tensor]) -> tuple[Tensor, Tensor]:
         embedding = self.embed(features[-1])
         return self.classify(embedding), embedding
+
+
+class DetailHead(Head):
+    """VFM-UDA's decoder, joined by two convolutions on the image itself, for what is thinner than a patch.
+
+    The pixels enter as logarithms less their mean, so that exposure and white balance hardly change them.
+    """
+
+    reads_pixels = True
+
+    def __init__(self, channels: Sequence[int], classes: int, detail: int = 32) -> None:
+        super().__init__()
+        self.width = channels[-1] // 4
+        self.enlarge = nn.Sequential(*_fourfold(channels[-1]))
+        self.fine = _normed(3, detail, 4, stride=2)
+        self.coarse = nn.Sequential(_normed(detail, 2 * detail, 4, stride=2), nn.Conv2d(2 * detail, self.width, 1))
+        self.fuse, self.classify = _normed(self.width, self.width, 3), nn.Conv2d(self.width, classes, 1)
+        self.narrow = nn.Conv2d(self.width, detail, 1)
+        self.refine = nn.Sequential(_normed(detail, detail, 3), nn.Conv2d(detail, classes, 1))
+
+    def forward(self, features: list[Tensor]) -> tuple[Tensor, Tensor]:
+        pixels, deepest = features[0], features[-1]
+        size = [16 * side for side in deepest.shape[2:]]  # so that two halvings meet the enlarged features
+        light = bilinear(pixels, size, align_corners=False).clamp(min=0).add(10).log()
+        fine = self.fine(1.5 * (light - light.mean((2, 3), keepdim=True)))
+        embedding = self.fuse(self.enlarge(deepest) + self.coarse(fine))
+        logits, context = (
+            bilinear(layer(embedding), fine.shape[2:], align_corners=False) for layer in (self.classify, self.narrow)
+        )
+        return logits + self.refine(context + fine), embedding
+
+
+def _fourfold(width: int) -> list[nn.Module]:
+    return [
+        nn.ConvTranspose2d(width, width // 2, 2, stride=2),
+        _ChannelNorm(width // 2),
+        nn.GELU(),
+        nn.ConvTranspose2d(width // 2, width // 4, 2, stride=2),
+        _ChannelNorm(width // 4),
+    ]
+
+
+def _normed(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, kernel, stride, padding=1), _ChannelNorm(outputs), nn.GELU())
 
 
 class _ChannelNorm(nn.LayerNorm):

@@ -8,7 +8,7 @@ from uda_seg.errors import UserError, require_keys, suggest
 from uda_seg.models.base import Backbone, Head
 from uda_seg.models.deeplab import ASPP, DilatedResNet
 from uda_seg.models.fcn import FCN8s, PaddedVGG
-from uda_seg.models.light_heads import PyramidHead, UpsamplingHead
+from uda_seg.models.light_heads import DetailHead, PyramidHead, UpsamplingHead
 from uda_seg.models.proda_head import ProDAHead
 from uda_seg.models.timm_backbone import TimmBackbone
 
@@ -19,6 +19,7 @@ KINDS: dict[str, type] = {
     "padded_vgg": PaddedVGG,
     "timm": TimmBackbone,
     "aspp": ASPP,
+    "detail": DetailHead,
     "fcn8s": FCN8s,
     "proda": ProDAHead,
     "pyramid": PyramidHead,

@@ -75,10 +75,11 @@ class Segmenter(nn.Module):
         self.train()
 
     def forward(self, images: Tensor) -> Output:
-        pixels = (images.contiguous(memory_format=torch.channels_last) - self.mean) / self.std
+        images = images.contiguous(memory_format=torch.channels_last)
+        pixels = (images - self.mean) / self.std
         with self.mixed_precision():
             features = self.backbone(pixels)
-            logits, embedding = self.head(features)
+            logits, embedding = self.head([images.to(pixels.dtype), *features] if self.head.reads_pixels else features)
         return Output(logits.to(pixels.dtype), features[-1], embedding)
 
     def mixed_precision(self) -> AbstractContextManager[object]:
