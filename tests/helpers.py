@@ -104,6 +104,7 @@ METHODS = [
     "dacs",
     "dap",
     "balanced_masking",
+    "rare_mix",
     "adversarial",
     "proda",
     "distillation",

@@ -20,7 +20,7 @@ from uda_seg.runs.assembly import build_data
 from uda_seg.store import checkpoint
 
 from .helpers import config_of, stored_labels, tiny
-from .test_ops import plain_swap
+from .test_ops import plain_dice, plain_swap
 
 STEPS, LR = 3, 0.02
 SGD = Optimization("sgd", LR, head_scale=2, weight_decay=5e-4)
@@ -136,6 +136,48 @@ def test_dacs_with_masked_consistency(model, data):
 
     parts = {"teacher": MeanTeacher(0.6, 0.8), "distortion": CLEAN, "masking": 0.7, "mask_patch": 16}
     assert_trains_as(uda_seg.DACS(model, optimization=SGD, **parts), data(), plain)
+
+
+def test_the_default_recipes_self_training(model, data):
+    past, bias = {}, torch.zeros(len(CLASSES), 1, 1, dtype=torch.float64)
+
+    def recent(name, value):
+        past[name] = 0.98 * past.get(name, 0) + value
+        return past[name]
+
+    def label(output):
+        p, features = up(output.logits).softmax(1), output.features.permute(0, 2, 3, 1)
+        members = F.avg_pool2d(p, 64 // features.shape[1]).permute(0, 2, 3, 1)
+        directions = F.normalize(features - recent("mean", features.mean((0, 1, 2))) / recent("steps", 1), dim=3)
+        sums = recent("sums", members.flatten(0, 2).T @ directions.flatten(0, 2))
+        centres = sums / recent("cells", members.sum((0, 1, 2)))[:, None]
+        votes = -(directions[..., None, :] - centres).square().sum(4) / 2
+        wide = recent("coarse", members.square().mean((0, 1, 2))) / recent("fine", p.square().mean((0, 2, 3))) > 0.5
+        votes[..., ~wide] = (members * votes)[..., wide].sum(3, True) / members[..., wide].sum(3, True)
+        confidence, pseudo = (up(output.logits) + 8 * up(votes.permute(0, 3, 1, 2)) + bias).softmax(1).max(1)
+        own, given = (F.one_hot(each, len(CLASSES)).double().mean((0, 1, 2)) for each in (p.argmax(1), pseudo))
+        share = torch.where(wide, p.mean((0, 2, 3)), own)
+        past["usual"] = 0.95 * past.get("usual", share) + 0.05 * share
+        bias.add_(0.1 * ((share - given) / past["usual"]).nan_to_num().clamp(-3, 3)[:, None, None])
+        assert 0.02 < (confidence < 0.8).double().mean() < 0.9 and (pseudo != p.argmax(1)).any()
+        return pseudo.masked_fill(confidence < 0.8, 255)
+
+    def loss(logits, labels):
+        return ce(logits, labels, reduction="none").mean() + 2 * plain_dice(logits, labels, torch.ones(labels.shape))
+
+    def plain(student, teacher, batch, draws):
+        images, labels, target = batch.source.images.double(), batch.source.labels.long(), batch.target.images.double()
+        masks = []
+        for each in labels:
+            values, areas = each.unique(return_counts=True)
+            masks.append(torch.isin(each, values[areas.argsort()][:-1][: (len(values) + 1) // 2]))
+        m = torch.stack(masks)
+        mixed = up(student(torch.where(m[:, None], images, target)).logits)
+        return loss(up(student(images).logits), labels) + loss(mixed, torch.where(m, labels, label(teacher(target))))
+
+    teacher = MeanTeacher(0.6, threshold=0, balance=True, centres=8, least_confidence=0.8)
+    method = uda_seg.DACS(model, paste="smallest", dice=2, teacher=teacher, distortion=CLEAN, optimization=SGD)
+    assert_trains_as(method, data(), plain)
 
 
 @pytest.mark.parametrize("aligned", [True, False])
@@ -278,9 +320,26 @@ def test_a_balanced_teacher_gives_a_rare_class_the_share_of_its_probability(mode
     for balance in (False, True):
         teacher = MeanTeacher(balance=balance)
         teacher.attach(model)
-        teacher._probabilities = lambda _: torch.cat([1 - rare, rare, torch.zeros(1, 4, 16, 16)], dim=1)
+        teacher._look = lambda _: (torch.cat([1 - rare, rare, torch.zeros(1, 4, 16, 16)], dim=1), None)
         shares[balance] = [teacher.label(target)[0].labels.float().mean().item() for _ in range(60)][-1]
     assert shares == pytest.approx({False: 0, True: 0.2}, abs=0.01)
+
+
+@pytest.mark.parametrize(("width", "corrected"), [(2, False), (16, True)])
+def test_centres_correct_a_wide_class_and_leave_a_thin_one_alone(width, corrected):
+    model = uda_seg.build_model("tiny", ["ground", "stripe"])
+    stripes = torch.zeros(1, 64, 64).index_fill_(2, torch.arange(width), 1)
+    features = F.max_pool2d(stripes, 16)[:, None] * torch.randn(model.backbone.channels[-1], 1, 1)
+    believed = 0.05 + 0.9 * stripes
+    believed[:, :16, :width], believed[:, 48:, 48 : 48 + width] = 0.3, 0.7  # a piece is missed, and one imagined
+    everywhere = torch.ones(1, 64, 64, dtype=torch.bool)
+    target = TargetBatch(torch.zeros(1, 3, 64, 64), None, None, everywhere, everywhere)
+    teacher = MeanTeacher(balance=True, centres=20)
+    teacher.attach(model)
+    teacher._look = lambda _: (torch.stack([1 - believed, believed], dim=1), features)
+    labels = [teacher.label(target)[0].labels for _ in range(30)][-1]
+    wrong = (labels != (stripes if corrected else believed > 0.5)).float().mean()
+    assert wrong < 0.05 if corrected else wrong == 0
 
 
 def test_a_mirrored_teacher_labels_the_mirror_image_alike(model, data):

@@ -15,7 +15,7 @@ from scipy.special import softmax
 from uda_seg import Distortion, UserError, fourier_transfer
 from uda_seg.ops import losses, resize, schedules
 from uda_seg.ops.draws import Draws
-from uda_seg.ops.masks import classmix_mask
+from uda_seg.ops.masks import classmix_mask, small_class_mask
 from uda_seg.ops.photometric import colour_jitter, gaussian_blur
 
 from .helpers import noise
@@ -85,6 +85,14 @@ def test_classmix_draws_values_uniformly():
     np.testing.assert_allclose(shares, 0.5, atol=0.03)
 
 
+@given(st.lists(st.sampled_from([0, 1, 2, 7, 254, 255]), min_size=1, max_size=40))
+def test_the_small_classes_are_half_of_them_and_never_all(pixels):
+    by_area = sorted(set(pixels) - {255}, key=lambda value: (pixels.count(value), value))
+    wanted = by_area[:-1][: math.ceil(len(by_area) / 2)]
+    mask = small_class_mask(torch.tensor([[pixels]], dtype=torch.uint8))
+    assert mask.flatten().tolist() == [value in wanted for value in pixels]
+
+
 @given(st.permutations(range(4)), st.lists(st.floats(-0.5, 0.5, width=32), min_size=4, max_size=4))
 def test_jitter_equals_the_hsv_definition(order, amounts):
     pixels = np.concatenate([noise(40, 3), [[0, 0, 0], [255, 255, 255], [90, 90, 90], [200, 200, 10], [9, 0, 9]]])
@@ -126,6 +134,28 @@ def test_an_images_distortion_depends_on_its_slot_and_not_on_its_rank():
     assert not torch.allclose(whole, distort(images, Draws(1, 6, range(4), CPU), "mixed"))
 
 
+def test_a_distortion_may_spare_the_hue():
+    images, draws = torch.tensor([140.0, 100, 100]).view(1, 3, 1, 1).expand(4, 3, 2, 2), Draws(1, 5, range(4), CPU)
+    spared, turned = (Distortion(0.2, 1, 0, hue)(images, draws, "source") for hue in (0, 1))
+    assert (spared[:, 1] - spared[:, 2]).abs().max() < 1e-3 < 1 < (turned[:, 1] - turned[:, 2]).abs().max()
+
+
+def plain_dice(logits, labels, weights):
+    p, w = logits.softmax(1), weights * (labels != 255)
+    scores = [
+        2 * (w * p[:, k] * (labels == k)).sum() / ((w * p[:, k]).sum() + (w * (labels == k)).sum() + 1)
+        for k in labels[w > 0].unique().tolist()
+    ]
+    return (1 - torch.stack(scores).mean()) * w.mean()
+
+
+def test_dice_and_its_gradient_equal_the_equation():
+    logits, weights = torch.randn(2, 5, 6, 7, dtype=torch.float64, requires_grad=True), torch.rand(2, 6, 7).double()
+    labels = torch.tensor([0, 0, 0, 1, 3, 255], dtype=torch.uint8)[torch.randint(6, (2, 6, 7))]
+    values = [loss(logits, labels, weights) for loss in (losses.dice_loss, plain_dice)]
+    torch.testing.assert_close(*[(value, torch.autograd.grad(value, logits)) for value in values])
+
+
 def test_losses_equal_their_equations():
     logits, other = 3 * torch.randn(2, 2, 5, 6, 7)
     labels = torch.randint(6, (2, 6, 7)).to(torch.uint8)
@@ -150,9 +180,10 @@ def test_losses_equal_their_equations():
         assert found.item() == pytest.approx(wanted, rel=1e-5)
 
 
-def test_a_crop_that_is_all_ignored_has_no_loss():
+@pytest.mark.parametrize("loss", [losses.cross_entropy, losses.dice_loss])
+def test_a_crop_that_is_all_ignored_has_no_loss(loss):
     labels = torch.full((1, 4, 4), 255, dtype=torch.uint8)
-    assert losses.cross_entropy(torch.randn(1, 3, 4, 4), labels, losses.mean_over(labels != 255)) == 0
+    assert loss(torch.randn(1, 3, 4, 4), labels, losses.mean_over(labels != 255)) == 0
 
 
 @given(st.integers(1, 12), st.integers(1, 12), sides, sides, st.booleans(), st.sampled_from([3, 50, 2**22]))

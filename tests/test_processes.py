@@ -22,12 +22,15 @@ from .test_reporting import offline_runs
 
 # With no batch statistics and no dropout, ranks may differ from one process only by rounding.
 NO_STATISTICS = ("model.batch_norm=fixed", "model.head.kind=aspp", "~model.head.width", "optimizer=sgd")
+# A new ASPP head finds all classes equally likely, so that rounding would choose its pseudo-labels.
+DECIDED = tuple(key.replace("aspp", "detail") for key in NO_STATISTICS)
 EVERYTHING = (
     "method=dap",
     "prior=one_hot",
     "beta=random",
     "method.masking=0.5",
-    "method.teacher={balance:true,threshold:0.2}",
+    "method.dice=1",
+    "method.teacher={balance:true,centres:3,threshold:0.2}",
     "crop=[112,64]",
     "batch_size=4",
     "augment.source_scale=[0.5,2]",
@@ -43,7 +46,7 @@ def wait_for_step(run_dir, step, process):
 
 
 def test_two_ranks_equal_one_and_count_each_validation_image_once(streets):
-    keys = (*NO_STATISTICS, *EVERYTHING, "trainer.val_check_interval=2")
+    keys = (*DECIDED, *EVERYTHING, "trainer.val_check_interval=2")
     one = fit(*tiny(streets, "one", *keys))
     finish(spawn("train", *tiny(streets, "two", *keys, "trainer.devices=2")))
     assert_same_weights("one", "two", **CLOSE)
@@ -55,7 +58,7 @@ def test_two_ranks_equal_one_and_count_each_validation_image_once(streets):
 
 @pytest.mark.slow
 def test_two_torchrun_nodes_equal_one_process(streets):
-    keys = (*NO_STATISTICS, *EVERYTHING, "target.val_include=0000", "trainer.val_check_interval=2")
+    keys = (*DECIDED, *EVERYTHING, "target.val_include=0000", "trainer.val_check_interval=2")
     fit(*tiny(streets, "one", *keys))
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]

@@ -14,10 +14,12 @@ from uda_seg.methods.scored import ScoredEngine
 from uda_seg.methods.teacher import MeanTeacher
 from uda_seg.models.segmenter import Segmenter
 from uda_seg.ops.fourier import WINDOWS, fourier_transfer
-from uda_seg.ops.losses import IGNORE, cross_entropy, mean_over
+from uda_seg.ops.losses import IGNORE, cross_entropy, dice_loss, mean_over
 from uda_seg.ops.masks import patch_mask
 from uda_seg.ops.photometric import Distortion
 from uda_seg.ops.schedules import Constant, Schedule
+
+WAITING_MOMENTUM = 0.97  # until self-training starts, the teacher keeps up with a student that still learns fast
 
 
 class Method(ScoredEngine):
@@ -25,6 +27,7 @@ class Method(ScoredEngine):
 
     - `beta` restyles the source with the target's amplitudes, in a square or rectangular `window`.
     - `masking` is the share of `mask_patch`-sized patches hidden in one more pass over the target (MIC).
+    - `dice` is the weight of a Dice loss beside each cross-entropy. It counts a small class as much as a large one.
     - `losses` are modules that get each supervised `Pass`, and return a scalar or None.
     - `source_distortion` augments the source; `distortion` is for the mixed and the masked images.
     """
@@ -39,6 +42,7 @@ class Method(ScoredEngine):
         window: str = "square",
         masking: float = 0.0,
         mask_patch: int = 32,
+        dice: float = 0.0,
         losses: Mapping[str, nn.Module] | Sequence[nn.Module] | None = None,
         teacher: MeanTeacher | None = None,
         distortion: Distortion | None = None,
@@ -49,8 +53,9 @@ class Method(ScoredEngine):
         require_choice("method.window", window, WINDOWS)
         require_range("method.masking", masking, 0, 1)
         require_count("method.mask_patch", mask_patch)
+        require_range("method.dice", dice, 0)
         self.beta, self.window = beta if callable(beta) else Constant(beta), window
-        self.masking, self.mask_patch = masking, mask_patch
+        self.masking, self.mask_patch, self.dice = masking, mask_patch, dice
         self.distortion, self.source_distortion = distortion or Distortion(), source_distortion
         named = losses if isinstance(losses, Mapping) else {type(loss).__name__.lower(): loss for loss in losses or ()}
         self.losses = nn.ModuleDict(named)
@@ -84,9 +89,11 @@ class Method(ScoredEngine):
             yield Pass(name, rows, images[rows], self.model(images[rows]), self.model.align_corners, supervision)
 
     def supervised(self, seen: Pass) -> dict[str, Tensor]:
-        """The cross-entropy of a pass, and each of `losses` that acts on it."""
+        """The cross-entropy of a pass, its Dice loss, and each of `losses` that acts on it."""
         extra = {f"{seen.name}_{name}": loss(seen) for name, loss in self.losses.items()}
         terms = {seen.name: cross_entropy(seen.logits, seen.labels, seen.weights)}
+        if self.dice:
+            terms[f"{seen.name}_dice"] = self.dice * dice_loss(seen.logits, seen.labels, seen.weights)
         return terms | {name: value for name, value in extra.items() if value is not None}
 
     def restyled(self, batch: Batch) -> Tensor:
@@ -135,7 +142,7 @@ class Method(ScoredEngine):
     def after_step(self) -> None:
         if self.has_teacher:
             momentum = min(1 - 1 / (self.draws.step + 1), self.teacher.momentum)
-            self.teacher.follow(self.model, momentum if self.is_self_training else 0)
+            self.teacher.follow(self.model, momentum if self.is_self_training else min(momentum, WAITING_MOMENTUM))
 
     def statistics(self) -> dict[str, float]:
         reporting = {name: loss.statistics for name, loss in self.losses.items() if hasattr(loss, "statistics")}

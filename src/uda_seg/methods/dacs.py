@@ -7,19 +7,28 @@ import torch
 from torch import Tensor
 
 from uda_seg.data.batch import Batch
+from uda_seg.errors import require_choice
 from uda_seg.methods.base import Method, target_of
 from uda_seg.methods.engine import Losses
 from uda_seg.methods.passes import Supervision
 from uda_seg.methods.prior_loss import PriorLoss
 from uda_seg.models.segmenter import Segmenter
 from uda_seg.ops.losses import IGNORE
-from uda_seg.ops.masks import classmix_mask
+from uda_seg.ops.masks import classmix_mask, small_class_mask
 
 
 class DACS(Method):
-    """L = CE(source) + CE(half of the source's classes pasted onto the target, which the teacher labels)."""
+    """L = CE(source) + CE(half of the source's classes pasted onto the target, which the teacher labels).
+
+    `paste` takes a `random` half of each crop's classes, or the `smallest` half, which leaves the target in view.
+    """
 
     self_trains = True
+
+    def __init__(self, model: Segmenter, *, paste: str = "random", **options: Any) -> None:
+        super().__init__(model, **options)
+        require_choice("method.paste", paste, ["random", "smallest"])
+        self.paste = paste
 
     def passes(self, batch: Batch) -> Iterator[Losses]:
         images, labels, target = self.restyled(batch), batch.source.labels, target_of(batch)
@@ -28,7 +37,10 @@ class DACS(Method):
             return
 
         pseudo = self.pseudo_labels(target)
-        pasted = classmix_mask(labels, self.draws.per_image("classmix", IGNORE + 1))
+        if self.paste == "smallest":
+            pasted = small_class_mask(labels)
+        else:
+            pasted = classmix_mask(labels, self.draws.per_image("classmix", IGNORE + 1))
         mixed = self.distortion(torch.where(pasted[:, None], images, target.images), self.draws, "mixed")
         supervision = Supervision(
             torch.where(pasted, labels, pseudo.labels), torch.where(pasted, 1.0, pseudo.weights), pasted

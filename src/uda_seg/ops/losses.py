@@ -1,6 +1,6 @@
 """Losses on logits (N, C, h, w).
 
-Each is a plain mean over all pixels of the batch, so the mean of equal parts of a batch (ranks, or
+All but Dice are a plain mean over all pixels of the batch, so the mean of equal parts of a batch (ranks, or
 accumulated pieces) is the loss of the whole. A mean over some pixels only is expressed through `weights`.
 """
 
@@ -23,6 +23,27 @@ def mean_over(counted: Tensor) -> Tensor:
 def cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     """The mean of −w·ln p_y, to which ignored pixels add 0."""
     return (F.cross_entropy(logits, labels.long(), ignore_index=IGNORE, reduction="none") * weights).mean()
+
+
+def dice_loss(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    """The mean, over the classes in the labels, of 1 − 2·Σ w·p·y / (Σ w·p + Σ w·y + 1), times the mean of w.
+
+    It is no mean over pixels: its sums span all ranks, but only one accumulated piece.
+    """
+    weights = (weights * (labels != IGNORE)).flatten(1).to(logits.dtype)
+    probabilities, indices = logits.softmax(1).flatten(2), labels.flatten(1).long().clamp(max=logits.shape[1] - 1)
+    right, zeros = probabilities.gather(1, indices[:, None])[:, 0], logits.new_zeros(logits.shape[:2])
+    per_image = (
+        zeros.scatter_add(1, indices, weights * right),
+        (probabilities * weights[:, None]).sum(2),
+        zeros.scatter_add(1, indices, weights),
+    )
+    own = torch.stack(per_image).sum(1)
+    # The value is that of all ranks; the gradient is this rank's part, scaled for the mean over ranks.
+    overlap, predicted, labelled = ranks.total(own.detach().clone()) + ranks.world_size() * (own - own.detach())
+    present = labelled > 0
+    mean = ((1 - 2 * overlap / (predicted + labelled + 1)) * present).sum() / present.sum().clamp(min=1)
+    return mean * labelled.sum().detach() / (weights.numel() * ranks.world_size())
 
 
 def reverse_cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:

@@ -1,8 +1,10 @@
-"""Random masks: which pixels ClassMix pastes, and which patches masked consistency hides."""
+"""Masks: which pixels ClassMix pastes, and which patches masked consistency hides."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from uda_seg.ops.losses import IGNORE
 
 
 def classmix_mask(labels: Tensor, priority: Tensor) -> Tensor:
@@ -12,9 +14,22 @@ def classmix_mask(labels: Tensor, priority: Tensor) -> Tensor:
     """
     pixels = labels.flatten(1).long()
     present = torch.zeros_like(priority, dtype=torch.bool).scatter_(1, pixels, True)
-    place = priority.masked_fill(~present, torch.inf).argsort(stable=True).argsort()
-    chosen = place < (present.sum(1, keepdim=True) + 1) // 2
+    chosen = _first(priority, present, (present.sum(1, keepdim=True) + 1) // 2)
     return chosen.gather(1, pixels).view_as(labels)
+
+
+def small_class_mask(labels: Tensor) -> Tensor:
+    """True on the ⌈n/2⌉ smallest of the n classes in each label map (N, H, W), but never on a lone class."""
+    pixels = labels.flatten(1).long()
+    areas = pixels.new_zeros(len(labels), IGNORE + 1).scatter_add_(1, pixels, (pixels != IGNORE).long())
+    count = (areas > 0).sum(1, keepdim=True)
+    chosen = _first(areas.float(), areas > 0, torch.minimum((count + 1) // 2, count - 1))
+    return chosen.gather(1, pixels).view_as(labels)
+
+
+def _first(priority: Tensor, present: Tensor, count: Tensor) -> Tensor:
+    """True on the `count` present values with the lowest priority, in each row."""
+    return priority.masked_fill(~present, torch.inf).argsort(stable=True).argsort() < count
 
 
 def patch_mask(uniform: Tensor, share: float, size: tuple[int, int]) -> Tensor:

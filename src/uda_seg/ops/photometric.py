@@ -14,11 +14,15 @@ BLUR_RADIUS = 5  # at the largest σ, the next tap would weigh 4e-7
 
 @dataclass(frozen=True)
 class Distortion:
-    """DACS's jitter, then its blur. Coins and order are drawn per batch, amounts per image."""
+    """DACS's jitter, then its blur. Coins and order are drawn per batch, amounts per image.
+
+    `hue` is the share of `strength` by which the hue is turned.
+    """
 
     strength: float = 0.25
     jitter_chance: float = 0.8
     blur_chance: float = 0.5
+    hue: float = 1.0
 
     def __post_init__(self) -> None:
         for key, value in vars(self).items():
@@ -28,6 +32,7 @@ class Distortion:
         coins, uniform = draws.per_batch(purpose), draws.per_image(purpose, 5)
         if coins.random() < self.jitter_chance:
             amounts = (2 * uniform[:, :4] - 1) * self.strength
+            amounts[:, 3] *= self.hue
             images = colour_jitter(images, amounts, coins.permutation(4).tolist())
         if coins.random() < self.blur_chance:
             images = gaussian_blur(images, 0.15 + uniform[:, 4])

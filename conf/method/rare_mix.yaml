@@ -1,0 +1,12 @@
+# @package _global_
+# The default recipe's self-training; docs/default-recipe.md explains it.
+defaults:
+  - /beta: none
+  - /prior: none
+  - _self_
+
+method:
+  _target_: uda_seg.methods.dacs.DACS
+  paste: smallest
+  teacher: {start: 0.55, momentum: 0.98, centres: 20, balance: true, least_confidence: 0.95, threshold: 0}
+  distortion: {strength: 0.2, hue: 0.25}
