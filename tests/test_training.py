@@ -207,7 +207,7 @@ def test_folders_without_target_labels(own_streets, capsys):
     assert (metrics["iou"], metrics["miou"], metrics["source"]["images"]) == (None, None, 1)
     assert list(metrics["predicted_share"]) == ["back ground", "car"] and "held-back source" in capsys.readouterr().out
     config = RunFolder("run").read_config()
-    assert (config["source"]["size"], config["target"]["size"], config["crop"]) == (336, 336, [224, 224])
+    assert (config["source"]["size"], config["target"]["size"], config["crop"]) == (448, 448, [224, 224])
     assert (
         command(
             "evaluate",

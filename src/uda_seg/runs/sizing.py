@@ -18,7 +18,7 @@ AUTO = "auto"
 MEASURED_IMAGES = 15
 # Sides are multiples of 112, which both 14- and 16-pixel patches divide. The least working size enlarges
 # small images, whose thin objects would otherwise fall between patches.
-UNIT, LEAST_SIDE = 112, 336
+UNIT, LEAST_SIDE = 112, 448
 LIMITS = {
     "cpu": {"side": 672, "crop": 224, "steps": (600, 600)},
     "cuda": {"side": 1008, "crop": 560, "steps": (2000, 20000)},
