@@ -38,7 +38,8 @@ class ClassCentres(nn.Module):
         """
         members = F.adaptive_avg_pool2d(probabilities, (features.shape[2], features.shape[3]))
         votes = self._nearness(features.to(members.dtype), members)
-        _remember(self.energies, torch.stack([maps.square().mean((0, 2, 3)) for maps in (members, probabilities)]))
+        squares = [maps.square().mean((2, 3)).sum(0) for maps in (members, probabilities)]
+        _remember(self.energies, torch.stack(squares))
         wide = self.wide[:, None, None]
         neutral = (F.normalize(members * wide, p=1, dim=1) * votes).sum(1, keepdim=True)
         return torch.where(wide, votes, neutral)
