@@ -14,12 +14,12 @@ from PIL import Image
 
 import uda_seg
 from uda_seg import analyze, check, evaluate, predict, report
+from uda_seg.config.overrides import Request
+from uda_seg.config.settings import training_config
 from uda_seg.data.classes import CITYSCAPES
 from uda_seg.inference.labelling import class_balanced_labels
-from uda_seg.runs.assembly import build_data
-from uda_seg.runs.overrides import Request
-from uda_seg.runs.settings import training_config
 from uda_seg.store import checkpoint
+from uda_seg.training.building import build_data
 
 from . import authors
 from .harness import DEVICE, draw_frames, scene_scores, show, timings

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from uda_seg.runs.overrides import Request
-from uda_seg.runs.settings import training_config
+from uda_seg.config.overrides import Request
+from uda_seg.config.settings import training_config
 
 QUICK = (
     "logger=none",
@@ -78,7 +78,7 @@ def stored_labels(trained, streets, folder, kind):
     """Labels the demo's target with a trained model, and gives the override that trains on them."""
     from uda_seg import load
     from uda_seg.inference.labelling import LABELLERS
-    from uda_seg.runs.assembly import build_data
+    from uda_seg.training.building import build_data
 
     pool = build_data(config_of(*tiny(streets, "unused", "workers=0"))).target_pool
     LABELLERS[kind](load(trained, "cpu"), pool, folder)

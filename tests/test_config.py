@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import uda_seg
 from uda_seg import Domain, Optimization, UserError
-from uda_seg.runs.compose import compose
-from uda_seg.runs.objects import build
-from uda_seg.runs.overrides import Request
+from uda_seg.config.compose import compose
+from uda_seg.config.objects import build
+from uda_seg.config.overrides import Request
 
 from .helpers import command, config_of, tiny
 

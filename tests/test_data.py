@@ -16,7 +16,7 @@ from uda_seg import AdaptationDataModule, BalancedSampling, Cache, Domain, RareC
 from uda_seg.data.strong_view import strong_view
 from uda_seg.data.views import View
 from uda_seg.ops.resize import warp
-from uda_seg.runs.assembly import build_data
+from uda_seg.training.building import build_data
 
 from .helpers import config_of, noise, put, tiny
 from .layouts import stripes

@@ -21,8 +21,8 @@ from uda_seg.data.synthetic import CLASSES
 from uda_seg.inference import labelling
 from uda_seg.inference.scoring import ConfusionMatrix, summarise
 from uda_seg.inference.tiles import spans
-from uda_seg.runs.assembly import build_data
 from uda_seg.store import checkpoint
+from uda_seg.training.building import build_data
 
 from .helpers import command, config_of, noise, put, street_images, tiny
 

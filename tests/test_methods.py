@@ -16,8 +16,8 @@ from uda_seg.data.synthetic import CLASSES
 from uda_seg.methods.passes import Pass, Supervision
 from uda_seg.methods.prototypes import Prototypes
 from uda_seg.models.segmenter import Output
-from uda_seg.runs.assembly import build_data
 from uda_seg.store import checkpoint
+from uda_seg.training.building import build_data
 
 from .helpers import config_of, stored_labels, tiny
 from .test_ops import plain_dice, plain_swap

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from uda_seg.runs.overrides import Request
-from uda_seg.runs.pipeline_config import pipeline_config
+from uda_seg.config.overrides import Request
+from uda_seg.pipelines.configs import pipeline_config
 
 from .helpers import QUICK, assert_same_weights, command, noise, put
 from .layouts import SIZE

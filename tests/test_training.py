@@ -15,8 +15,8 @@ from uda_seg import UserError, fit
 from uda_seg.data.synthetic import CLASSES
 from uda_seg.errors import Interrupted
 from uda_seg.methods.engine import Engine
-from uda_seg.runs.sizing import settle
 from uda_seg.store.run_folder import RunFolder
+from uda_seg.training.sizing import settle
 
 from .helpers import METHODS, QUICK, assert_same_weights, command, config_of, method_keys, noise, put, saved, tiny
 

@@ -35,5 +35,5 @@ from .models.segmenter import build_model as build_model
 from .ops.fourier import fourier_transfer as fourier_transfer
 from .ops.photometric import Distortion as Distortion
 from .reporting.html import write_report as write_report
-from .runs.training import fit as fit
-from .store.checkpoint import Framing as Framing
+from .store.framing import Framing as Framing
+from .training.run import fit as fit

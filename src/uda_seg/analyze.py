@@ -10,20 +10,20 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from uda_seg.runs.command import execute
-from uda_seg.runs.overrides import Request
+from uda_seg.config.command import execute
+from uda_seg.config.overrides import Request
 
 
 def run(request: Request) -> None:
     from uda_seg.analysis.confusable import analyze
+    from uda_seg.config.compose import required
+    from uda_seg.config.recorded import compose_with_domains, domain, recorded_config, scored_target
     from uda_seg.data.domain import samples_of
     from uda_seg.data.scored import ScoredImages
     from uda_seg.files import refuse_existing, write_json
     from uda_seg.inference.predictor import load
     from uda_seg.reporting.figures import confusion_figure, overlap_figure
     from uda_seg.reporting.tables import table
-    from uda_seg.runs.compose import required
-    from uda_seg.runs.recorded import compose_with_domains, domain, recorded_config, scored_target
     from uda_seg.store.run_folder import new_run_dir
 
     config = compose_with_domains("analyze", request)

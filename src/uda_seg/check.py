@@ -10,21 +10,21 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from uda_seg.config.command import execute
+from uda_seg.config.overrides import Request
 from uda_seg.errors import UserError
-from uda_seg.runs.command import execute
-from uda_seg.runs.overrides import Request
 
 
 def run(request: Request) -> None:
     from uda_seg.analysis.checking import check_data
+    from uda_seg.config.settings import training_config
     from uda_seg.data.domain import Domain
     from uda_seg.files import refuse_existing
     from uda_seg.hardware import default_device
     from uda_seg.reporting.sheets import contact_sheet, save
     from uda_seg.reporting.tables import findings_text
-    from uda_seg.runs.settings import training_config
-    from uda_seg.runs.sizing import settle
     from uda_seg.store.run_folder import new_run_dir
+    from uda_seg.training.sizing import settle
 
     config = training_config(request)
     picture = Path(config["run_dir"] or new_run_dir("check"), "contact_sheet.png")

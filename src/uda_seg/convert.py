@@ -9,13 +9,13 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from uda_seg.runs.command import execute
-from uda_seg.runs.overrides import Request
+from uda_seg.config.command import execute
+from uda_seg.config.overrides import Request
 
 
 def run(request: Request) -> None:
+    from uda_seg.config.compose import compose, required
     from uda_seg.files import refuse_existing
-    from uda_seg.runs.compose import compose, required
     from uda_seg.store import checkpoint, released
 
     config = compose("convert", request)

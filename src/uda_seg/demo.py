@@ -10,22 +10,22 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from uda_seg.config.command import execute
+from uda_seg.config.overrides import Request, assignment
 from uda_seg.files import refuse_existing
-from uda_seg.runs.command import execute
-from uda_seg.runs.overrides import Request, assignment
 
 METHODS = {"source_only": ["method=source_only"], "dap": ["method=dap", "prior=one_hot"]}
 
 
 def run(request: Request) -> None:
+    from uda_seg.config.compose import compose
+    from uda_seg.config.settings import training_config
     from uda_seg.data.synthetic import draw_streets
     from uda_seg.inference.predictor import load
     from uda_seg.reporting.sheets import prediction_sheet, save
-    from uda_seg.runs.assembly import build_data
-    from uda_seg.runs.compose import compose
-    from uda_seg.runs.settings import training_config
-    from uda_seg.runs.training import train
     from uda_seg.store.run_folder import new_run_dir
+    from uda_seg.training.building import build_data
+    from uda_seg.training.run import train
 
     own = compose("train", request.only("run_dir", "overwrite"))
     root = Path(own["run_dir"] or new_run_dir("demo"))

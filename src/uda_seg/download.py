@@ -7,14 +7,14 @@ uda-seg download pipeline=fda_mbt_gta
 import sys
 from collections.abc import Sequence
 
-from uda_seg.runs.command import execute
-from uda_seg.runs.overrides import Request
+from uda_seg.config.command import execute
+from uda_seg.config.overrides import Request
 
 
 def run(request: Request) -> None:
-    from uda_seg.runs.needs import fetch
-    from uda_seg.runs.pipeline_config import pipeline_config
-    from uda_seg.runs.settings import training_config
+    from uda_seg.config.settings import training_config
+    from uda_seg.pipelines.configs import pipeline_config
+    from uda_seg.pipelines.needs import fetch
 
     fetch(
         list(pipeline_config(request).configs.values()) if request.value_of("pipeline") else [training_config(request)]

@@ -11,17 +11,17 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from uda_seg.runs.command import execute
-from uda_seg.runs.overrides import Request
+from uda_seg.config.command import execute
+from uda_seg.config.overrides import Request
 
 
 def run(request: Request) -> None:
+    from uda_seg.config.compose import required
+    from uda_seg.config.recorded import compose_with_domains, domain, recorded_config, scored_target
     from uda_seg.files import refuse_existing, write_json
     from uda_seg.inference.predictor import load
     from uda_seg.inference.scoring import score
     from uda_seg.reporting.tables import score_table
-    from uda_seg.runs.compose import required
-    from uda_seg.runs.recorded import compose_with_domains, domain, recorded_config, scored_target
 
     config = compose_with_domains("evaluate", request)
     outputs = [Path(config["output"], "metrics.json")] if config["output"] else []

@@ -6,14 +6,14 @@ uda-seg export checkpoint=runs/mine/last.ckpt output=model.onnx
 import sys
 from collections.abc import Sequence
 
-from uda_seg.runs.command import execute
-from uda_seg.runs.overrides import Request
+from uda_seg.config.command import execute
+from uda_seg.config.overrides import Request
 
 
 def run(request: Request) -> None:
+    from uda_seg.config.compose import compose, required
     from uda_seg.inference.export import export_onnx
     from uda_seg.inference.predictor import load
-    from uda_seg.runs.compose import compose, required
 
     config = compose("export", request)
     output = required(config, "output")

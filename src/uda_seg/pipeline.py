@@ -12,13 +12,13 @@ for ImageNet's weights. The keys of `train` reach every stage that does not set 
 import sys
 from collections.abc import Sequence
 
-from uda_seg.runs.command import execute
-from uda_seg.runs.overrides import Request
+from uda_seg.config.command import execute
+from uda_seg.config.overrides import Request
 
 
 def run(request: Request) -> None:
-    from uda_seg.runs.pipeline import Pipeline
-    from uda_seg.runs.pipeline_config import pipeline_config
+    from uda_seg.pipelines.configs import pipeline_config
+    from uda_seg.pipelines.pipeline import Pipeline
 
     Pipeline(pipeline_config(request)).run()
 

@@ -10,15 +10,15 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from uda_seg.config.command import execute
+from uda_seg.config.overrides import Request
 from uda_seg.errors import UserError
-from uda_seg.runs.command import execute
-from uda_seg.runs.overrides import Request
 
 
 def run(request: Request) -> None:
+    from uda_seg.config.compose import compose, required
     from uda_seg.inference.folders import predict_files
     from uda_seg.inference.predictor import load
-    from uda_seg.runs.compose import compose, required
 
     config = compose("predict", request)
     checkpoint, input, output = (required(config, key) for key in ("checkpoint", "input", "output"))

@@ -6,13 +6,13 @@ uda-seg report runs=runs/sweep output=report.html
 import sys
 from collections.abc import Sequence
 
-from uda_seg.runs.command import execute
-from uda_seg.runs.overrides import Request
+from uda_seg.config.command import execute
+from uda_seg.config.overrides import Request
 
 
 def run(request: Request) -> None:
+    from uda_seg.config.compose import compose, required
     from uda_seg.reporting.html import write_report
-    from uda_seg.runs.compose import compose, required
 
     config = compose("report", request)
     write_report(required(config, "runs"), config["output"], config["overwrite"])

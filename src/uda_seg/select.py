@@ -8,19 +8,19 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from uda_seg.config.command import execute
+from uda_seg.config.overrides import Request
 from uda_seg.errors import require_count
-from uda_seg.runs.command import execute
-from uda_seg.runs.overrides import Request
 
 
 def run(request: Request) -> None:
     from uda_seg.analysis.selection import rank_checkpoints
+    from uda_seg.config.compose import required
+    from uda_seg.config.recorded import compose_with_domains, domain
     from uda_seg.data.domain import samples_of
     from uda_seg.data.listing import spread
     from uda_seg.files import refuse_existing, write_json
     from uda_seg.reporting.tables import table
-    from uda_seg.runs.compose import required
-    from uda_seg.runs.recorded import compose_with_domains, domain
     from uda_seg.store.run_folder import RunFolder
 
     config = compose_with_domains("select", request)

@@ -14,19 +14,19 @@ batch_size= crop=[H,W] seed= checkpoint_every= trainer.max_steps= logger.mode=on
 import sys
 from collections.abc import Sequence
 
-from uda_seg.runs.command import execute
-from uda_seg.runs.overrides import Request
+from uda_seg.config.command import execute
+from uda_seg.config.overrides import Request
 
 
 def run(request: Request) -> None:
-    from uda_seg.runs.settings import training_config
-    from uda_seg.runs.training import train
+    from uda_seg.config.settings import training_config
+    from uda_seg.training.run import train
 
     train(training_config(request))
 
 
 def run_sweep(request: Request) -> None:
-    from uda_seg.runs.sweep import sweep
+    from uda_seg.pipelines.sweep import sweep
 
     sweep(request)
 

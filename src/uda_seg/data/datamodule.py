@@ -1,7 +1,8 @@
 """The LightningDataModule over a labelled source and an unlabelled target."""
 
+import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,11 +10,11 @@ from typing import Any, TypeVar
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from uda_seg import ranks
+from uda_seg import distributed
 from uda_seg.data.cache import Cache
 from uda_seg.data.domain import Domain, samples_of
 from uda_seg.data.images import checked_size
-from uda_seg.data.listing import Listing, spread
+from uda_seg.data.listing import Listing, Sample, spread
 from uda_seg.data.parallel import read_ahead
 from uda_seg.data.pool import Pool
 from uda_seg.data.pseudo_labels import PseudoLabels
@@ -30,7 +31,9 @@ class AdaptationDataModule(LightningDataModule):
     """Batches of `batch_size` source crops and as many target crops, counted over all ranks.
 
     The classes are those of the source's map unless `classes` names them. A target with no map of its
-    own reads its validation masks with the source's.
+    own reads its validation masks with the source's. The `seed` is by default that of `seed_everything`.
+
+    `held_back_names`, each as `FOLDER NUMBER/NAME`, fixes the source's split to that of an earlier start.
     """
 
     def __init__(
@@ -41,15 +44,17 @@ class AdaptationDataModule(LightningDataModule):
         crop: Sequence[int] | int,
         batch_size: int = 4,
         classes: Sequence[str] | None = None,
-        seed: int = 0,
+        seed: int | None = None,
         augment: Augmentation | None = None,
         sampling: Sampling | None = None,
         pseudo_labels: str | Path | None = None,
         workers: int = 0,
         cache: Cache | None = None,
+        held_back_names: Collection[str] | None = None,
     ) -> None:
         super().__init__()
         require_count("batch_size", batch_size)
+        seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
         require_count("seed", seed, 0)
         require_count("workers", workers, 0)
         size = checked_size("crop", crop) or 0
@@ -65,15 +70,27 @@ class AdaptationDataModule(LightningDataModule):
         )
         self.stored = PseudoLabels.open(pseudo_labels) if pseudo_labels else None
         self.mapper = source.mapper(self.classes)
+        self.held_back_names = held_back_names
 
     @cached_property
     def source_listings(self) -> list[Listing]:
         return self.source.list_labelled()
 
     @cached_property
+    def source_split(self) -> list[tuple[list[Sample], list[Sample]]]:
+        """For each of the source's folders, the samples to train on and those held back."""
+        if self.held_back_names is None:
+            return [self.source.split(part.samples) for part in self.source_listings]
+        names, split = set(self.held_back_names), []
+        for group, part in enumerate(self.source_listings):
+            trained = [sample for sample in part.samples if f"{group}/{sample.name}" not in names]
+            split.append((trained, [sample for sample in part.samples if f"{group}/{sample.name}" in names]))
+        return split
+
+    @cached_property
     def source_pool(self) -> Pool:
         samples_of(self.source_listings)
-        return Pool(self.source, [self.source.split(part.samples)[0] for part in self.source_listings], self.cache)
+        return Pool(self.source, [trained for trained, _ in self.source_split], self.cache)
 
     @cached_property
     def target_pool(self) -> Pool:
@@ -81,7 +98,7 @@ class AdaptationDataModule(LightningDataModule):
 
     @cached_property
     def held_back(self) -> ScoredImages:
-        samples = [sample for part in self.source_listings for sample in self.source.split(part.samples)[1]]
+        samples = [sample for _, held in self.source_split for sample in held]
         return ScoredImages(self.source, samples, self.mapper)
 
     @cached_property
@@ -117,13 +134,13 @@ class AdaptationDataModule(LightningDataModule):
 
     def stream(self, needs: frozenset[str] = frozenset({"target"}), start: int = 0) -> Stream:
         """This rank's batches. `needs` names what they must hold, as a method's `needs` does."""
-        per_rank = share_of_batch(self.batch_size, ranks.world_size())
-        counts = ranks.on_first(lambda: self.class_counts) if self.sampling else ()
+        per_rank = share_of_batch(self.batch_size, distributed.world_size())
+        counts = distributed.on_rank_zero(lambda: self.class_counts) if self.sampling else ()
         source = SourceSampler(self.source_pool, self.mapper, self.crop, self.augment, self.sampling, counts)
         target = None
         if "target" in needs:
             target = TargetSampler(self.target_pool, self.classes, self.crop, self.augment, needs, self.stored)
-        slots = range(ranks.rank() * per_rank, (ranks.rank() + 1) * per_rank)
+        slots = range(distributed.rank() * per_rank, (distributed.rank() + 1) * per_rank)
         return Stream(source, target, self.seed, self.batch_size, slots, start)
 
     def train_dataloader(self) -> DataLoader[Any]:

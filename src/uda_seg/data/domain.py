@@ -16,6 +16,7 @@ from uda_seg.data.listing import File, Listing, Sample, empty_files, find_images
 from uda_seg.data.masks import Mask, read_mask
 from uda_seg.errors import UserError, abridge, require_choice, require_range
 from uda_seg.files import digest
+from uda_seg.keys import Free
 
 Folders = str | Path | Sequence[str | Path] | None
 Patterns = str | Sequence[str] | None
@@ -28,13 +29,13 @@ class Domain:
 
     images: Folders = None
     labels: Folders = None
-    val_images: Folders = None
-    val_labels: Folders = None
+    val_images: Free[Folders] = None
+    val_labels: Free[Folders] = None
     image_suffix: str | None = None
     label_suffix: str | None = None
     include: Patterns = None
-    val_include: Patterns = None
-    exclude: Patterns = None
+    val_include: Free[Patterns] = None
+    exclude: Free[Patterns] = None
     known_bad: Patterns = None
     hold_back: float = 0.0
     label_map: Spec | None = None
@@ -45,8 +46,8 @@ class Domain:
     resample: str = "bicubic"
     margins: Sequence[float] = (0, 0, 0, 0)
     means: Mapping[str, Sequence[str]] | None = None
-    name: str = "folders"
-    help: str = ""
+    name: Free[str] = "folders"
+    help: Free[str] = ""
 
     def __post_init__(self) -> None:
         self.size = checked_size("size", self.size)
@@ -113,6 +114,11 @@ class Domain:
         )
         held = set(sorted(samples, key=lambda sample: digest(sample.name))[:count]) if count else set()
         return [sample for sample in samples if sample not in held], sorted(held)
+
+    def excludes(self, name: str) -> bool:
+        """Whether `exclude` names a sample, which need not exist any more."""
+        folders = [self.images] if isinstance(self.images, str | Path) else self.images or []
+        return any(_matcher(self.exclude)(File(name, str(Path(folder, name)), 0)) for folder in folders)
 
     def read_image(self, sample: Sample) -> Pixels:
         return read_image(Path(sample.image), self.size, self.resample)

@@ -8,7 +8,7 @@ from typing import TypeVar
 import torch
 from tqdm import tqdm
 
-from uda_seg import ranks
+from uda_seg import distributed
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -21,7 +21,7 @@ def read_ahead(
     """`map` on threads, in order, with at most `ahead` results waiting. A `label` adds a progress bar."""
     ahead = ahead or min(MOST_THREADS, torch.get_num_threads() + 1)
     total = len(items) if isinstance(items, Sized) else None
-    hidden = True if label is None or ranks.rank() else None
+    hidden = True if label is None or distributed.rank() else None
     waiting: deque[Future[R]] = deque()
     with ThreadPoolExecutor(ahead) as threads:
         for item in tqdm(items, label, total, leave=False, disable=hidden, delay=1):

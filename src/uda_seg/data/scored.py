@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import IterableDataset
 
-from uda_seg import ranks
+from uda_seg import distributed
 from uda_seg.data.batch import Fault, SourceBatch
 from uda_seg.data.classes import Pixels
 from uda_seg.data.domain import Domain, samples_of
@@ -59,7 +59,7 @@ class ScoredImages(IterableDataset[SourceBatch | Fault | None]):
         return ambiguities(found, self.mapper)
 
     def __iter__(self) -> Iterator[SourceBatch | Fault | None]:
-        share = ranks.share(self.samples)
+        share = distributed.shard(self.samples)
         yield from read_ahead(self._read_or_fault, share, "Scoring")
         if not share:
             yield None

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uda_seg import ranks
+from uda_seg import distributed
 from uda_seg.data.listing import Sample
 from uda_seg.data.parallel import read_ahead
 from uda_seg.data.pool import Pool
@@ -54,9 +54,11 @@ def class_balanced_labels(
         path.unlink()
 
     _label(pool, predict, hold)
-    thresholds = threshold_levels(ranks.total(histograms).view(classes, LEVELS).cpu(), quantile, cap).int().numpy()
-    ranks.on_all(lambda: list(read_ahead(cut, _share(pool), "Writing labels")))
-    ranks.on_first(
+    thresholds = (
+        threshold_levels(distributed.all_reduce(histograms).view(classes, LEVELS).cpu(), quantile, cap).int().numpy()
+    )
+    distributed.on_all_ranks(lambda: list(read_ahead(cut, _share(pool), "Writing labels")))
+    distributed.on_rank_zero(
         lambda: store.finish(thresholds=dict(zip(store.classes, (thresholds / LEVELS).tolist(), strict=True)))
     )
 
@@ -79,7 +81,7 @@ def confident_labels(predictor: Predictor, pool: Pool, folder: Path, threshold: 
         return labels.to(torch.uint8).masked_fill_(confidence <= threshold, IGNORE)
 
     _label(pool, predict, store.write_hard)
-    ranks.on_first(store.finish)
+    distributed.on_rank_zero(store.finish)
 
 
 def soft_labels(predictor: Predictor, pool: Pool, folder: Path, stride: int = 8) -> None:
@@ -91,7 +93,7 @@ def soft_labels(predictor: Predictor, pool: Pool, folder: Path, stride: int = 8)
         lambda x: predictor.probabilities(x, [side // stride + 1 for side in x.shape[2:]]),
         store.write_soft,
     )
-    ranks.on_first(store.finish)
+    distributed.on_rank_zero(store.finish)
 
 
 def _at_working_size(predictor: Predictor) -> Predictor:
@@ -100,7 +102,7 @@ def _at_working_size(predictor: Predictor) -> Predictor:
 
 
 def _share(pool: Pool) -> list[tuple[int, Sample]]:
-    return list(ranks.share([(group, sample) for group, samples in enumerate(pool.groups) for sample in samples]))
+    return list(distributed.shard([(group, sample) for group, samples in enumerate(pool.groups) for sample in samples]))
 
 
 def _label(pool: Pool, predict: Callable[[Tensor], Tensor], write: Callable[[int, Sample, Any], None]) -> None:
@@ -111,7 +113,7 @@ def _label(pool: Pool, predict: Callable[[Tensor], Tensor], write: Callable[[int
         for item, pixels in zip(items, read_ahead(lambda item: pool.image(item[1]), items, "Labelling"), strict=True):
             yield *item, predict(as_batch(pixels))[0].cpu().numpy()
 
-    ranks.on_all(lambda: list(read_ahead(lambda result: write(*result), results())))
+    distributed.on_all_ranks(lambda: list(read_ahead(lambda result: write(*result), results())))
 
 
 LABELLERS: dict[str, Callable[..., None]] = {

@@ -17,7 +17,7 @@ from uda_seg.inference.tiles import spans
 from uda_seg.models.segmenter import Segmenter
 from uda_seg.ops.resize import upsampled_argmax, upsampled_confidence
 from uda_seg.store import checkpoint
-from uda_seg.store.checkpoint import Framing
+from uda_seg.store.framing import Framing
 
 Checkpoints = str | Path | Sequence[str | Path]
 Tile = bool | int

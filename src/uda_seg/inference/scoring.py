@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from uda_seg import ranks
+from uda_seg import distributed
 from uda_seg.data.batch import Fault
 from uda_seg.data.scored import ScoredImages
 from uda_seg.errors import UserError
@@ -33,7 +33,7 @@ class ConfusionMatrix(Metric):
 
     def compute(self) -> Tensor:
         """The sum over all ranks, each of which must call this."""
-        return ranks.total(self.counts.clone())
+        return distributed.all_reduce(self.counts.clone())
 
 
 def summarise(confusion: Tensor, classes: Sequence[str], means: Mapping[str, Sequence[str]] | None = None) -> Metrics:
@@ -65,7 +65,7 @@ def score(
                 raise UserError(batch.message)
             confusion.update(predictor.segment(batch.images, tile).labels, batch.labels.to(predictor.device))
 
-    ranks.on_all(count)
+    distributed.on_all_ranks(count)
     return summarise(confusion.compute(), predictor.classes, means) | {"images": len(images.samples)}
 
 

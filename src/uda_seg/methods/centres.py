@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from uda_seg import ranks
+from uda_seg import distributed
 from uda_seg.ops.losses import squared_distances
 
 MEMORY = 0.98  # so the centres rest on about the last 50 batches
@@ -59,4 +59,4 @@ class ClassCentres(nn.Module):
 
 
 def _remember(past: Tensor, new: Tensor) -> Tensor:
-    return past.mul_(MEMORY).add_(ranks.total(new.contiguous()))
+    return past.mul_(MEMORY).add_(distributed.all_reduce(new.contiguous()))

@@ -10,7 +10,7 @@ from lightning import LightningModule
 from lightning.pytorch.core.optimizer import LightningOptimizer
 from torch import Tensor
 
-from uda_seg import ranks
+from uda_seg import distributed
 from uda_seg.data.batch import Batch, Fault
 from uda_seg.errors import UserError, require_count, require_range
 from uda_seg.hardware import PRECISIONS, choose_precision
@@ -91,7 +91,9 @@ class Engine(LightningModule):
                 f"{len(slots)} images per rank do not split into {self.accumulate} pieces. Change batch_size."
             )
         self.draws = Draws(batch.seed, batch.step, slots, self.device)
-        torch.manual_seed(int(np.random.SeedSequence([batch.seed, batch.step, ranks.rank()]).generate_state(1)[0]))
+        torch.manual_seed(
+            int(np.random.SeedSequence([batch.seed, batch.step, distributed.rank()]).generate_state(1)[0])
+        )
         with torch.autocast(self.device.type, enabled=False):  # each Segmenter autocasts its own layers
             for losses in self.all_losses(batch):
                 self._backward(losses)
@@ -114,7 +116,7 @@ class Engine(LightningModule):
         names = []
         for name, total in self._sums.items():
             names += [f"{name}/{each}" for each in self.model.classes] if total.ndim else [name]
-        row = dict(zip(names, (ranks.total(means) / ranks.world_size()).tolist(), strict=True))
+        row = dict(zip(names, (distributed.all_reduce(means) / distributed.world_size()).tolist(), strict=True))
         self._sums, self._counts = {}, {}
         if broken := [name for name, value in row.items() if name.startswith("loss/") and not np.isfinite(value)]:
             raise UserError(
@@ -179,8 +181,10 @@ class Engine(LightningModule):
 
 def _average(gradients: list[Tensor]) -> None:
     """Over the ranks, in one all-reduce."""
-    if ranks.world_size() > 1:
-        flat = ranks.total(torch.cat([gradient.reshape(-1) for gradient in gradients])).div_(ranks.world_size())
+    if distributed.world_size() > 1:
+        flat = distributed.all_reduce(torch.cat([gradient.reshape(-1) for gradient in gradients])).div_(
+            distributed.world_size()
+        )
         parts = flat.split([gradient.numel() for gradient in gradients])
         torch._foreach_copy_(
             gradients, [part.view(gradient.shape) for part, gradient in zip(parts, gradients, strict=True)]

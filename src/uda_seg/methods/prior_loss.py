@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from uda_seg import ranks
+from uda_seg import distributed
 from uda_seg.errors import UserError, require_choice, require_count, require_range
 from uda_seg.methods.passes import Pass
 from uda_seg.ops.resize import nearest, shrunk_one_hot
@@ -55,7 +55,7 @@ class PriorLoss(nn.Module):
         # Resizing is linear, so the class shares are shrunk and the full-size prior map is never built.
         shares = self._shares(seen.whole.labels, seen.features.shape[2:], seen.align_corners)
         labelled = shares.sum(1)
-        weights = labelled[seen.rows] / ranks.mean(labelled).clamp(min=1e-12)
+        weights = labelled[seen.rows] / distributed.mean(labelled).clamp(min=1e-12)
         wanted = F.normalize(shares[seen.rows], p=1).movedim(1, -1) @ self.prior(self.table)
         dtype = seen.features.dtype
         with torch.autocast(wanted.device.type, dtype, enabled=dtype != wanted.dtype):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uda_seg import ranks
+from uda_seg import distributed
 from uda_seg.data.batch import Batch, TargetBatch
 from uda_seg.data.parallel import read_ahead
 from uda_seg.data.scored import as_batch
@@ -86,13 +86,13 @@ class ProDA(Method):
         total = torch.zeros(len(self.model.classes), self.model.head.width + 1, device=self.device)
 
         def add_up() -> None:
-            for pixels in read_ahead(pool.image, ranks.share(pool.samples), "Finding prototypes"):
+            for pixels in read_ahead(pool.image, distributed.shard(pool.samples), "Finding prototypes"):
                 output = network(as_batch(pixels).to(self.device))
                 total.add_(
                     self.prototypes.summary(output.embedding, network.resize(output.logits, output.embedding.shape[2:]))
                 )
 
-        ranks.on_all(add_up)
+        distributed.on_all_ranks(add_up)
         self.prototypes.update(total, momentum=0)
         network.train()
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from uda_seg import ranks
+from uda_seg import distributed
 from uda_seg.ops.losses import squared_distances
 
 LEAST_PIXELS = 10
@@ -31,5 +31,5 @@ class Prototypes(nn.Module):
 
     def update(self, summary: Tensor, momentum: float | None = None) -> None:
         """Moves each prototype towards all ranks' means, by one step of the momentum for each image."""
-        sums, images = ranks.total(summary).split([self.vectors.shape[1], 1], dim=1)
+        sums, images = distributed.all_reduce(summary).split([self.vectors.shape[1], 1], dim=1)
         self.vectors.lerp_(sums / images.clamp(min=1), 1 - (self.momentum if momentum is None else momentum) ** images)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from uda_seg import ranks
+from uda_seg import distributed
 from uda_seg.data.batch import Fault, SourceBatch
 from uda_seg.errors import UserError
 from uda_seg.inference.predictor import Predictor
@@ -35,7 +35,7 @@ class ScoredEngine(Engine):
     def on_validation_start(self) -> None:
         self.confusion.reset()
         for buffer in self.model.buffers():  # on CPUs each rank has its own running statistics
-            ranks.broadcast(buffer)
+            distributed.broadcast(buffer)
 
     def validation_step(self, batch: SourceBatch | Fault | None) -> None:
         if isinstance(batch, Fault):
@@ -44,7 +44,7 @@ class ScoredEngine(Engine):
             self.confusion.update(self.predictor().segment(batch.images).labels, batch.labels)
 
     def on_validation_epoch_end(self) -> None:
-        self.unreadable = next(filter(None, ranks.gather(self.unreadable)), None)
+        self.unreadable = next(filter(None, distributed.all_gather(self.unreadable)), None)
         if self.unreadable:
             return
         on_target = bool(self._data.validation.samples)

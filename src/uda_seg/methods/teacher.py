@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.dropout import _DropoutNd
 
-from uda_seg import ranks
+from uda_seg import distributed
 from uda_seg.data.batch import TargetBatch
 from uda_seg.errors import require_range
 from uda_seg.methods.centres import ClassCentres
@@ -88,7 +88,7 @@ class MeanTeacher(nn.Module):
         confidence, labels = self._corrected(probabilities, features, target.trusted).max(1)
         if self.is_biased:
             self._move_bias(probabilities, labels, target.trusted)
-        share = ranks.mean((confidence >= self.threshold) * mean_over(target.valid))
+        share = distributed.mean((confidence >= self.threshold) * mean_over(target.valid))
         kept = target.trusted & (confidence >= self.least_confidence)
         return Supervision(labels.to(torch.uint8).masked_fill_(~kept, IGNORE), share * kept), confidence
 
@@ -118,7 +118,7 @@ class MeanTeacher(nn.Module):
         if self.balance:  # but the doubt along a thin class's edges, if counted, would only widen it
             mass = torch.einsum("nchw,nhw->c", probabilities, weights)
             own = torch.where(self.class_centres.wide, mass, own) if self.centres else mass
-        totals = ranks.total(torch.stack([own, areas(labels)]))
+        totals = distributed.all_reduce(torch.stack([own, areas(labels)]))
         expected, given = totals / totals[1].sum().clamp(min=1)
         self.usual_share.copy_(torch.where(self.usual_share > 0, self.usual_share.lerp(expected, 0.05), expected))
         shortfall = (expected - given) / self.usual_share.clamp(min=1e-12)

@@ -10,14 +10,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from uda_seg import ranks
+from uda_seg import distributed
 
 IGNORE = 255
 
 
 def mean_over(counted: Tensor) -> Tensor:
     """Weights that turn the mean over all pixels into one over the `counted` pixels of all ranks."""
-    return counted / ranks.mean(counted).clamp(min=1e-12)
+    return counted / distributed.mean(counted).clamp(min=1e-12)
 
 
 def cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
@@ -40,10 +40,12 @@ def dice_loss(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     )
     own = torch.stack(per_image).sum(1)
     # The value is that of all ranks; the gradient is this rank's part, scaled for the mean over ranks.
-    overlap, predicted, labelled = ranks.total(own.detach().clone()) + ranks.world_size() * (own - own.detach())
+    overlap, predicted, labelled = distributed.all_reduce(own.detach().clone()) + distributed.world_size() * (
+        own - own.detach()
+    )
     present = labelled > 0
     mean = ((1 - 2 * overlap / (predicted + labelled + 1)) * present).sum() / present.sum().clamp(min=1)
-    return mean * labelled.sum().detach() / (weights.numel() * ranks.world_size())
+    return mean * labelled.sum().detach() / (weights.numel() * distributed.world_size())
 
 
 def reverse_cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from lightning import Callback, Trainer
 from PIL import Image
 from tqdm import tqdm
 
-from uda_seg import ranks
+from uda_seg import distributed
 from uda_seg.analysis.collapse import collapsed
 from uda_seg.data.classes import overlay, palette
 from uda_seg.data.listing import spread
@@ -59,7 +59,7 @@ class Watch(Callback):
         self.shares, self.alarms = state["shares"], state["alarms"]
 
     def on_train_batch_end(self, trainer: Trainer, method: Any, *_: Any) -> None:
-        if trainer.global_step in self.steps and ranks.rank() == 0:
+        if trainer.global_step in self.steps and distributed.rank() == 0:
             with suppress(OSError, UserError):  # the next save reports a full disk, and the stream a bad file
                 self._picture(method)
                 self._probe(method)

@@ -6,41 +6,21 @@ and `last.ckpt` also has all that Lightning needs to resume.
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from uda_seg.data.images import RESAMPLING, WorkingSize, checked_size
-from uda_seg.errors import UserError, require_choice, require_count
+from uda_seg.errors import UserError
 from uda_seg.files import atomic, require_format
 from uda_seg.models.segmenter import Segmenter
 from uda_seg.models.weights import load_strictly, read_tensors
+from uda_seg.store.framing import Framing
 
 FORMAT = 1
 KEY = "uda_seg"
 PREFIX = "model."
-
-
-@dataclass
-class Framing:
-    """How a model is applied to an image.
-
-    The image is resized to the working `size`, and cut into tiles if a side then exceeds `tile`. What
-    is enlarged to the image's size, before the arg-max, is the `logits` or the `probabilities`.
-    """
-
-    size: WorkingSize = None
-    resample: str = "bicubic"
-    upsample: str = "logits"
-    tile: int = 2048
-
-    def __post_init__(self) -> None:
-        self.size = checked_size("test.size", self.size)
-        require_choice("test.resample", self.resample, RESAMPLING)
-        require_choice("test.upsample", self.upsample, ["logits", "probabilities"])
-        require_count("tile", self.tile, 32)
 
 
 def header(model: Segmenter, framing: Framing) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from uda_seg.data.classes import CITYSCAPES
 from uda_seg.errors import UserError, abridge, require_choice
 from uda_seg.models.segmenter import Segmenter, build_model
 from uda_seg.models.weights import load_strictly, read_tensors, state_dict_in
-from uda_seg.store.checkpoint import Framing
+from uda_seg.store.framing import Framing
 
 State = dict[str, Tensor]
 CAFFE = {"mean": [122.67891434, 116.66876762, 104.00698793], "std": [1.0] * 3, "pretrained": False}

@@ -4,15 +4,15 @@ import os
 from pathlib import Path
 from typing import Any
 
+from uda_seg.config.compose import Config, compose
+from uda_seg.config.objects import completed
+from uda_seg.config.overrides import Request
 from uda_seg.data.classes import CITYSCAPES
 from uda_seg.data.domain import Domain
 from uda_seg.data.scored import ScoredImages
 from uda_seg.errors import UserError
-from uda_seg.runs.assembly import unsized
-from uda_seg.runs.compose import Config, compose
-from uda_seg.runs.objects import completed
-from uda_seg.runs.overrides import Request
 from uda_seg.store import checkpoint
+from uda_seg.training.building import unsized
 
 FOLDER_KEYS = ("images", "labels", "val_images", "val_labels")
 

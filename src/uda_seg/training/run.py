@@ -8,7 +8,10 @@ import torch
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
-from uda_seg import ranks
+from uda_seg import distributed
+from uda_seg.config.compose import Config
+from uda_seg.config.overrides import Request
+from uda_seg.config.settings import complete, training_config
 from uda_seg.data.datamodule import AdaptationDataModule, share_of_batch
 from uda_seg.errors import Interrupted, UserError
 from uda_seg.hardware import choose_precision, describe
@@ -17,17 +20,14 @@ from uda_seg.methods.base import Method
 from uda_seg.reporting.loggers import History, Wandb
 from uda_seg.reporting.monitor import Throughput, Watch
 from uda_seg.reporting.progress import StepBar
-from uda_seg.runs.assembly import build_data, build_method
-from uda_seg.runs.compose import Config
-from uda_seg.runs.launch import environment, launch, placement
-from uda_seg.runs.outcome import conclude, say
-from uda_seg.runs.overrides import Request
-from uda_seg.runs.settings import complete, training_config
-from uda_seg.runs.sizing import settle
-from uda_seg.runs.survival import AtomicCheckpoints, Survival, handling_signals
 from uda_seg.store import checkpoint
 from uda_seg.store.recipe import recipe, require_same
 from uda_seg.store.run_folder import RunFolder, new_run_dir
+from uda_seg.training.building import build_data, build_method
+from uda_seg.training.launch import environment, launch, placement
+from uda_seg.training.outcome import conclude, say
+from uda_seg.training.saving import AtomicCheckpoints, Survival, handling_signals
+from uda_seg.training.sizing import settle
 
 
 def fit(*overrides: str, config_dir: str | None = None) -> Metrics:
@@ -39,9 +39,9 @@ def train(config: Config) -> Metrics:
     if config["resume"] and not config["run_dir"]:
         raise UserError("resume=true needs the run's folder. Pass run_dir=FOLDER, from the first start on.")
     device = launch(config["trainer"])
-    config["run_dir"] = ranks.on_first(lambda: config["run_dir"] or new_run_dir(config["name"]))
+    config["run_dir"] = distributed.on_rank_zero(lambda: config["run_dir"] or new_run_dir(config["name"]))
     folder = RunFolder(config["run_dir"])
-    ranks.on_first(lambda: folder.require_free(config["resume"], config["overwrite"]))
+    distributed.on_rank_zero(lambda: folder.require_free(config["resume"], config["overwrite"]))
     resumed = checkpoint.read(folder.last) if config["resume"] and folder.last.exists() else None
     settle(config, device, resumed and resumed["config"])
     if resumed:
@@ -54,7 +54,7 @@ def train(config: Config) -> Metrics:
     trainer = _trainer(config, device, folder, [survival, Throughput(), watch])
     with _claim(folder, config, fresh=not resumes), _wandb(folder, config) as wandb:
         trainer.loggers += [wandb] if wandb else []
-        say(_summary(config, data, method, f"{describe(device)} × {ranks.world_size()}, {trainer.precision}"))
+        say(_summary(config, data, method, f"{describe(device)} × {distributed.world_size()}, {trainer.precision}"))
         _fit(trainer, method, data, survival, folder.last if resumes else None)
         return conclude(folder, data, device, watch, wandb, trainer.global_step)
 
@@ -62,10 +62,10 @@ def train(config: Config) -> Metrics:
 def _prepare(config: Config, resumed: Config | None) -> tuple[AdaptationDataModule, Method]:
     """The source is checked before any weights are fetched, and all of it before the folder is touched."""
     data = build_data(config)
-    share_of_batch(data.batch_size, ranks.world_size(), config["trainer"]["accumulate_grad_batches"])
-    ranks.on_all(data.verify_labelled)
+    share_of_batch(data.batch_size, distributed.world_size(), config["trainer"]["accumulate_grad_batches"])
+    distributed.on_all_ranks(data.verify_labelled)
     method = build_method(config, data, resumed)
-    ranks.on_all(lambda: data.verify_target(method.needs))
+    distributed.on_all_ranks(lambda: data.verify_target(method.needs))
     return data, method
 
 
@@ -81,7 +81,7 @@ def _claim(folder: RunFolder, config: Config, fresh: bool) -> Iterator[None]:
         folder.begin(config)
 
     with ExitStack() as stack:
-        ranks.on_first(claim)
+        distributed.on_rank_zero(claim)
         yield
 
 
@@ -133,7 +133,7 @@ def _trainer(config: Config, device: torch.device, folder: RunFolder, callbacks:
     if section["val_check_interval"] is None:
         section["limit_val_batches"] = 0
     defaults = {
-        "sync_batchnorm": device.type == "cuda" and ranks.world_size() > 1,
+        "sync_batchnorm": device.type == "cuda" and distributed.world_size() > 1,
         "benchmark": not section.get("deterministic"),
         "num_sanity_val_steps": 0,
         "enable_model_summary": False,

@@ -9,10 +9,10 @@ from lightning import Fabric
 from lightning.fabric.plugins.environments import ClusterEnvironment, LightningEnvironment, SLURMEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
-from uda_seg import ranks
+from uda_seg import distributed
+from uda_seg.config.compose import Config
 from uda_seg.errors import UserError
 from uda_seg.hardware import keep_freed_memory
-from uda_seg.runs.compose import Config
 
 # Lightning's advice that does not hold for an endless stream, a frozen teacher or a job of one task.
 NOISE = "many workers|in eval mode at the start|`srun` command|resuming from a checkpoint that ended|LeafSpec"
@@ -47,6 +47,6 @@ def launch(trainer: Config) -> torch.device:
     asked, started = fabric.world_size, int(os.environ.get("WORLD_SIZE", fabric.world_size))
     if asked != started:
         raise UserError(f"{started} ranks were started. Set trainer.devices (per node) and trainer.num_nodes to match.")
-    if ranks.world_size() == 1:
+    if distributed.world_size() == 1:
         fabric.launch()
     return fabric.device

@@ -8,11 +8,11 @@ from pathlib import Path
 import psutil
 import torch
 
+from uda_seg.config.compose import Config
 from uda_seg.data.images import upright_size
 from uda_seg.data.listing import spread
 from uda_seg.errors import UserError
-from uda_seg.runs.assembly import unsized
-from uda_seg.runs.compose import Config
+from uda_seg.training.building import unsized
 
 AUTO = "auto"
 MEASURED_IMAGES = 15

@@ -6,21 +6,21 @@ from functools import cache
 
 import torch
 
-from uda_seg import ranks
+from uda_seg import distributed
+from uda_seg.config.compose import Config
+from uda_seg.config.settings import complete
 from uda_seg.data.domain import Domain
 from uda_seg.errors import UserError
 from uda_seg.files import digest, write_json
+from uda_seg.pipelines.configs import PipelineConfig
+from uda_seg.pipelines.needs import check_needs
+from uda_seg.pipelines.stages import Stage
 from uda_seg.reporting.tables import table
-from uda_seg.runs.compose import Config
-from uda_seg.runs.launch import launch
-from uda_seg.runs.needs import check_needs
-from uda_seg.runs.outcome import say
-from uda_seg.runs.pipeline_config import PipelineConfig
-from uda_seg.runs.settings import complete
-from uda_seg.runs.sizing import settle
-from uda_seg.runs.stages import Stage
 from uda_seg.store.recipe import recipe, require_same
 from uda_seg.store.run_folder import RunFolder
+from uda_seg.training.launch import launch
+from uda_seg.training.outcome import say
+from uda_seg.training.sizing import settle
 
 
 class Pipeline:
@@ -39,12 +39,12 @@ class Pipeline:
             name: digest([files(json.dumps(config[role]), role) for role in ("source", "target")])
             for name, config in self.configs.items()
         }
-        waiting = ranks.on_first(self._plan)
+        waiting = distributed.on_rank_zero(self._plan)
         check_needs([self.configs[name] for name in waiting])
         for name in waiting:
             say(f"\n== Stage {name} ==")
             self._run_stage(self.stages[name], device)
-        ranks.on_first(lambda: self._conclude(waiting))
+        distributed.on_rank_zero(lambda: self._conclude(waiting))
 
     def _work(self, stage: Stage) -> Config:
         """What decides a stage's output, besides its config and the data."""
@@ -98,9 +98,11 @@ class Pipeline:
             return work
 
         with ExitStack() as stack:
-            work = ranks.on_first(begin)
+            work = distributed.on_rank_zero(begin)
             stage.run(config, device)
-            ranks.on_first(lambda: stage.write_record(config, work, self.data[stage.name], stage.output_digest()))
+            distributed.on_rank_zero(
+                lambda: stage.write_record(config, work, self.data[stage.name], stage.output_digest())
+            )
 
     def _conclude(self, ran: list[str]) -> None:
         rows, scores = [], {}

@@ -15,8 +15,8 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from uda_seg.config.overrides import Request, assignment, key_of, protect, restore
 from uda_seg.errors import UserError, require_keys, suggest
-from uda_seg.runs.overrides import Request, assignment, key_of, protect, restore
 
 Config = dict[str, Any]
 MAPS = (

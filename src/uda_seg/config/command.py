@@ -4,8 +4,8 @@ import argparse
 import sys
 from collections.abc import Callable, Sequence
 
+from uda_seg.config.overrides import Request
 from uda_seg.errors import Interrupted, UserError
-from uda_seg.runs.overrides import Request
 
 Action = Callable[[Request], object]
 
@@ -49,6 +49,6 @@ def execute(
 def _show(request: Request) -> None:
     import yaml
 
-    from uda_seg.runs.settings import training_config
+    from uda_seg.config.settings import training_config
 
     print(yaml.safe_dump(training_config(request), sort_keys=False, allow_unicode=True))

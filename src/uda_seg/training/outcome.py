@@ -2,7 +2,7 @@
 
 import torch
 
-from uda_seg import ranks
+from uda_seg import distributed
 from uda_seg.data.datamodule import AdaptationDataModule
 from uda_seg.data.scored import ScoredImages
 from uda_seg.files import write_json
@@ -16,7 +16,7 @@ from uda_seg.store.run_folder import RunFolder
 
 
 def say(text: str) -> None:
-    if ranks.rank() == 0:
+    if distributed.rank() == 0:
         print(text, flush=True)
 
 
@@ -49,7 +49,7 @@ def conclude(
         write_json(folder.metrics, metrics)
         print(f"\n{_describe(metrics)}\n\nThe model is {folder.last}", flush=True)
 
-    ranks.on_first(record)
+    distributed.on_rank_zero(record)
     return metrics
 
 

@@ -15,15 +15,15 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
+from uda_seg.config.compose import compose, hydra_overrides, hydra_session
+from uda_seg.config.overrides import Request, assignment, key_of, restore
 from uda_seg.errors import Interrupted, UserError
 from uda_seg.files import digest
 from uda_seg.reporting.comparison import Run, groups
 from uda_seg.reporting.loggers import Wandb
 from uda_seg.reporting.tables import table
-from uda_seg.runs.compose import compose, hydra_overrides, hydra_session
-from uda_seg.runs.overrides import Request, assignment, key_of, restore
-from uda_seg.runs.survival import handling_signals
 from uda_seg.store.run_folder import RunFolder, new_run_dir
+from uda_seg.training.saving import handling_signals
 
 
 @dataclass

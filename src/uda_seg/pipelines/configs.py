@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from uda_seg.config.compose import Config, compose, required
+from uda_seg.config.overrides import Request, assignment, key_of
+from uda_seg.config.settings import training_config
 from uda_seg.errors import UnreadKey, UserError, require_choice, require_keys
-from uda_seg.runs.compose import Config, compose, required
-from uda_seg.runs.overrides import Request, assignment, key_of
-from uda_seg.runs.settings import training_config
-from uda_seg.runs.stages import Stage
+from uda_seg.pipelines.stages import Stage
 
 OWN_KEYS = ("pipeline", "stage", "run_dir", "overwrite", "resume")
 REQUIRED = "required"

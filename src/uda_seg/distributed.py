@@ -21,12 +21,12 @@ def world_size() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
-def share(items: Sequence[T]) -> Sequence[T]:
+def shard(items: Sequence[T]) -> Sequence[T]:
     """This rank's items. Each goes to one rank, so shares may differ in length."""
     return items[rank() :: world_size()]
 
 
-def total(tensor: Tensor) -> Tensor:
+def all_reduce(tensor: Tensor) -> Tensor:
     """The sum over ranks, in place."""
     if world_size() > 1:
         dist.all_reduce(tensor, group=_host_group(dist.group.WORLD) if tensor.is_cpu else None)
@@ -41,10 +41,10 @@ def broadcast(tensor: Tensor) -> None:
 
 def mean(tensor: Tensor) -> Tensor:
     """The mean of all elements on all ranks, which must hold equally many."""
-    return total(tensor.detach().sum(dtype=torch.float32)) / (tensor.numel() * world_size())
+    return all_reduce(tensor.detach().sum(dtype=torch.float32)) / (tensor.numel() * world_size())
 
 
-def gather(value: T) -> list[T]:
+def all_gather(value: T) -> list[T]:
     """Each rank's Python value. It travels between hosts, so no GPU is waited for."""
     values: list[Any] = [value] * world_size()
     if world_size() > 1:
@@ -52,7 +52,7 @@ def gather(value: T) -> list[T]:
     return values
 
 
-def on_all(function: Callable[[], T]) -> list[T]:
+def on_all_ranks(function: Callable[[], T]) -> list[T]:
     """Each rank's result. If the user must fix something on one rank, all of them raise."""
     outcome: T | UserError | OSError
     try:
@@ -60,16 +60,16 @@ def on_all(function: Callable[[], T]) -> list[T]:
     except (UserError, OSError) as error:
         outcome = error
     results = []
-    for result in gather(outcome):
+    for result in all_gather(outcome):
         if isinstance(result, UserError | OSError):
             raise result
         results.append(result)
     return results
 
 
-def on_first(function: Callable[[], T]) -> T:
+def on_rank_zero(function: Callable[[], T]) -> T:
     """Runs on rank 0 alone, and gives its result or its error to all."""
-    result: Any = on_all(lambda: function() if rank() == 0 else None)[0]
+    result: Any = on_all_ranks(lambda: function() if rank() == 0 else None)[0]
     return result
 
 

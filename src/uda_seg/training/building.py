@@ -3,7 +3,9 @@
 import torch
 from torch import Tensor
 
-from uda_seg import ranks
+from uda_seg import distributed
+from uda_seg.config.compose import Config
+from uda_seg.config.objects import build, target_of
 from uda_seg.data.cache import Cache
 from uda_seg.data.datamodule import AdaptationDataModule
 from uda_seg.data.domain import Domain
@@ -15,10 +17,8 @@ from uda_seg.methods.prior_loss import PriorLoss
 from uda_seg.methods.teacher import MeanTeacher
 from uda_seg.models.segmenter import Segmenter
 from uda_seg.ops.photometric import Distortion
-from uda_seg.runs.compose import Config
-from uda_seg.runs.objects import build, target_of
 from uda_seg.store import checkpoint
-from uda_seg.store.checkpoint import Framing
+from uda_seg.store.framing import Framing
 
 
 def unsized(section: Config) -> Domain:
@@ -40,7 +40,7 @@ def build_data(config: Config) -> AdaptationDataModule:
 
 def build_prior_table(config: Config, classes: tuple[str, ...]) -> Tensor:
     table = torch.as_tensor(
-        ranks.on_first(lambda: torch.as_tensor(build("prior", config["prior"], classes=classes)).numpy())
+        distributed.on_rank_zero(lambda: torch.as_tensor(build("prior", config["prior"], classes=classes)).numpy())
     )
     if len(table) != len(classes):
         raise UserError(

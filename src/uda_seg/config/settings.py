@@ -6,6 +6,9 @@ from typing import Any
 from lightning import Trainer
 from lightning.pytorch.loggers import WandbLogger
 
+from uda_seg.config.compose import Config, compose
+from uda_seg.config.objects import TARGET, completed, target_of
+from uda_seg.config.overrides import Request
 from uda_seg.data.cache import Cache
 from uda_seg.data.domain import Domain
 from uda_seg.data.views import Augmentation
@@ -16,10 +19,7 @@ from uda_seg.methods.teacher import MeanTeacher
 from uda_seg.models.segmenter import Segmenter
 from uda_seg.ops.photometric import Distortion
 from uda_seg.reporting.loggers import Wandb
-from uda_seg.runs.compose import Config, compose
-from uda_seg.runs.objects import TARGET, completed, target_of
-from uda_seg.runs.overrides import Request
-from uda_seg.store.checkpoint import Framing
+from uda_seg.store.framing import Framing
 
 SECTIONS: dict[str, Any] = {"source": Domain, "target": Domain, "optimizer": Optimization, "cache": Cache}
 # What a method gets from other sections, and a Trainer from the run.

@@ -8,16 +8,16 @@ from typing import Any
 
 import torch
 
-from uda_seg import ranks
+from uda_seg import distributed
+from uda_seg.config.compose import Config
 from uda_seg.errors import UserError, require_choice, require_keys
 from uda_seg.files import digest, read_json, require_format, write_json
 from uda_seg.inference.labelling import LABELLERS
 from uda_seg.inference.predictor import load
 from uda_seg.inference.scoring import score
-from uda_seg.runs.assembly import build_data
-from uda_seg.runs.compose import Config
-from uda_seg.runs.training import train
 from uda_seg.store.run_folder import RunFolder
+from uda_seg.training.building import build_data
+from uda_seg.training.run import train
 
 FORMAT = 1
 RECORD = "stage.json"
@@ -82,7 +82,7 @@ class Stage:
         data, models = build_data(config), [self.folder.with_name(name) for name in self.models]
         if self.do == "evaluate":
             metrics = score(load(models, device), data.validation, data.source.means)
-            ranks.on_first(lambda: write_json(RunFolder(self.folder).metrics, metrics))
+            distributed.on_rank_zero(lambda: write_json(RunFolder(self.folder).metrics, metrics))
         else:
             predictor = load(models, device, config["trainer"]["precision"])
             LABELLERS[self.do](predictor, data.target_pool, self.folder, **self.options)

@@ -13,11 +13,11 @@ import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.plugins import CheckpointIO
 
-from uda_seg import ranks
+from uda_seg import distributed
+from uda_seg.config.compose import Config
 from uda_seg.data.batch import Fault
 from uda_seg.errors import Interrupted, UserError
 from uda_seg.reporting.loggers import History
-from uda_seg.runs.compose import Config
 from uda_seg.store import checkpoint
 from uda_seg.store.run_folder import RunFolder
 
@@ -67,7 +67,7 @@ class Survival(Callback):
 
     def on_train_batch_start(self, trainer: Trainer, method: Any, batch: Any, _: int) -> None:
         overdue = time.monotonic() - self.saved_at >= 60 * self.config["checkpoint_minutes"]
-        news = ranks.gather((self.signalled, batch.message if isinstance(batch, Fault) else "", overdue))
+        news = distributed.all_gather((self.signalled, batch.message if isinstance(batch, Fault) else "", overdue))
         signalled, fault, overdue = map(max, zip(*news, strict=True))
         step, every = trainer.global_step, self.config["checkpoint_every"]
         if signalled or fault or overdue or (every and step % every == 0):
@@ -84,7 +84,7 @@ class Survival(Callback):
             content = checkpoint.weights_only(
                 method.model, method.framing, config=self.config, global_step=trainer.global_step
             )
-            ranks.on_first(lambda: checkpoint.write(self.folder.snapshot(trainer.global_step), content))
+            distributed.on_rank_zero(lambda: checkpoint.write(self.folder.snapshot(trainer.global_step), content))
 
     def on_validation_end(self, trainer: Trainer, method: Any) -> None:
         if method.unreadable:

@@ -1,0 +1,1 @@
+"""The typed schema, composing it with Hydra, and the shell's overrides."""

@@ -1,0 +1,30 @@
+"""What a config key is, as stated on the field or parameter that takes it.
+
+The type says most of it. A key whose type allows `Path` is a path, one that allows only `str` is text, and a `Mapping`
+is replaced by an override, not merged with it. The marks below go into `Annotated`, for the rest.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+T = TypeVar("T")
+
+FREE = "does not decide the weights, so it may change when a run resumes"
+SUPPLIED = "is supplied by the run, and so is no key of this section"
+
+Free = Annotated[T, FREE]
+Supplied = Annotated[T, SUPPLIED]
+Paths = str | Path | Sequence[str | Path]
+
+
+@dataclass(frozen=True)
+class ActsIf:
+    """The key has an effect only if `condition(section, run)` holds, and is otherwise refused for the `reason`.
+
+    `section` has the key's siblings as attributes, and `run` is the whole config.
+    """
+
+    condition: Callable[[Any, Any], object]
+    reason: str

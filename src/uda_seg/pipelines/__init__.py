@@ -1,0 +1,1 @@
+"""Many runs: the stages of a pipeline, and sweeps."""

@@ -1,1 +1,0 @@
-"""From Hydra configs to runs, sweeps and pipelines."""

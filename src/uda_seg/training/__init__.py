@@ -1,0 +1,1 @@
+"""One run: building it, launching its ranks, and saving in time."""
