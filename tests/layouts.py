@@ -3,6 +3,7 @@
 import struct
 import zlib
 
+import av
 import numpy as np
 from PIL import Image
 
@@ -29,6 +30,21 @@ def write_deep_png(path, rgb):
     path.write_bytes(
         b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
     )
+
+
+def write_video(path, frames, rotation=0, rate=10):
+    """H.264 with reordered frames, as cameras record it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(path, "w") as container:
+        options = {"crf": "4", "g": "12", "bf": "2", "sc_threshold": "0", "b_strategy": "0", "threads": "1"}
+        stream = container.add_stream("libx264", rate, options)
+        stream.height, stream.width = frames[0].shape[:2]
+        if rotation:
+            stream.set_display_rotation(rotation)
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame)))
+        container.mux(stream.encode())
+    return path
 
 
 def paletted(indices, colours):

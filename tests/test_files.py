@@ -8,7 +8,7 @@ from PIL import Image
 
 from uda_seg import Domain, ScoredImages, UserError
 from uda_seg.data.domain import samples_of
-from uda_seg.data.images import read_image, upright_size
+from uda_seg.data.formats.images import read_image, upright_size
 
 from .helpers import noise, put
 from .layouts import SIZE, paletted, stripes, write_deep_png
@@ -162,7 +162,7 @@ def test_exif_rotation_is_applied_to_pixels_and_size_alike(tmp_path, extension):
 def test_broken_and_oversized_files_are_named(tmp_path, monkeypatch):
     path = put(tmp_path / "a.png", noise(*SIZE, 3))
     with monkeypatch.context() as patch, pytest.raises(UserError, match="the limit"):
-        patch.setattr("uda_seg.data.images.MAX_PIXELS", 100)
+        patch.setattr("uda_seg.data.formats.arrays.MAX_PIXELS", 100)
         read_image(path)
     path.write_bytes(path.read_bytes()[:500])
     with pytest.raises(UserError, match=r"a\.png cannot be read"):

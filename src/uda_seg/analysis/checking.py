@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from uda_seg.data.domain import Domain
-from uda_seg.data.images import Size, read_image
+from uda_seg.data.formats.images import Size, read_image
+from uda_seg.data.formats.masks import Entry, read_mask
 from uda_seg.data.label_map import LabelMap, ambiguities
 from uda_seg.data.listing import Listing, Sample
-from uda_seg.data.masks import Entry, read_mask
 from uda_seg.data.parallel import read_ahead
 from uda_seg.data.sampling import pixels_per_class
 from uda_seg.errors import UserError

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from uda_seg.data.images import read_image, working_size
+from uda_seg.data.formats.images import read_image, working_size
 from uda_seg.data.parallel import read_ahead
 from uda_seg.data.scored import as_batch
 from uda_seg.errors import UserError

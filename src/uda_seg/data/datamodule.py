@@ -1,8 +1,10 @@
 """The LightningDataModule over a labelled source and an unlabelled target."""
 
+import math
 import os
 import signal
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,7 +15,7 @@ from torch.utils.data import DataLoader
 from uda_seg import distributed
 from uda_seg.data.cache import Cache
 from uda_seg.data.domain import Domain, samples_of
-from uda_seg.data.images import checked_size
+from uda_seg.data.formats.images import Size, checked_size
 from uda_seg.data.listing import Listing, Sample, spread
 from uda_seg.data.parallel import read_ahead
 from uda_seg.data.pool import Pool
@@ -25,6 +27,7 @@ from uda_seg.data.views import Augmentation
 from uda_seg.errors import UserError, require_count
 
 T = TypeVar("T")
+SIZES_MEASURED = 64
 
 
 class AdaptationDataModule(LightningDataModule):
@@ -109,6 +112,21 @@ class AdaptationDataModule(LightningDataModule):
     def class_counts(self) -> list[Counts]:
         count = partial(count_classes, self.source, mapper=self.mapper, classes=len(self.classes))
         return [count(group) for group in self.source_pool.groups]
+
+    @cached_property
+    def native_sizes(self) -> tuple[Size, Size] | None:
+        """The smallest and largest of a sample of the images that get the target's working size."""
+        sizes = self.target.measure("target", SIZES_MEASURED)[1]
+        if self.source.size == self.target.size:
+            sizes += self.source.measure("source", SIZES_MEASURED)[1]
+        with suppress(UserError):
+            sizes += self.target.native_sizes(spread(self.validation.samples, SIZES_MEASURED))
+        return (min(sizes, key=math.prod), max(sizes, key=math.prod)) if sizes else None
+
+    def describe(self) -> list[str]:
+        """What was found out about the files, for a run to print at its start."""
+        ranges = {"source": self.source.used_intensity, "target": self.target.used_intensity}
+        return [f"{role}.intensity={list(found)}" for role, found in ranges.items() if isinstance(found, tuple)]
 
     def verify_labelled(self) -> None:
         """The quick check before training: every name and file size, and the content of a few files."""

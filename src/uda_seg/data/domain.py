@@ -3,17 +3,30 @@
 import fnmatch
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
 
 from uda_seg.data.classes import Pixels, checked_classes
-from uda_seg.data.images import RESAMPLING, WorkingSize, checked_size, read_image, upright_size, working_size
+from uda_seg.data.formats.images import (
+    RESAMPLING,
+    Size,
+    WorkingSize,
+    checked_size,
+    find_intensity,
+    read_image,
+    upright_size,
+    working_size,
+)
+from uda_seg.data.formats.intensity import FIRST_BANDS, FULL, Bands, Intensity, checked_bands, checked_intensity
+from uda_seg.data.formats.masks import Mask, read_mask
 from uda_seg.data.label_map import IGNORED_NAME, LabelMap, Spec
-from uda_seg.data.listing import File, Listing, Sample, empty_files, find_images, pair, with_suffix
-from uda_seg.data.masks import Mask, read_mask
+from uda_seg.data.listing import File, Listing, Sample, empty_files, find_images, pair, spread, with_suffix
 from uda_seg.errors import UserError, abridge, require_choice, require_range
 from uda_seg.files import digest
 from uda_seg.keys import Free
@@ -42,15 +55,20 @@ class Domain:
     label_channel: int | None = None
     palette: str | None = None
     ignore_unlisted: bool = False
+    intensity: Intensity = None
+    bands: Bands = None
     size: WorkingSize = None
     resample: str = "bicubic"
     margins: Sequence[float] = (0, 0, 0, 0)
     means: Mapping[str, Sequence[str]] | None = None
     name: Free[str] = "folders"
     help: Free[str] = ""
+    reader_version: Literal[1, 2] = 2
 
     def __post_init__(self) -> None:
         self.size = checked_size("size", self.size)
+        self.intensity = checked_intensity("intensity", self.intensity)
+        self.bands = checked_bands("bands", self.bands)
         require_choice("resample", self.resample, RESAMPLING)
         require_range("hold_back", self.hold_back, 0, 0.5)
         if self.palette is not None:
@@ -120,8 +138,54 @@ class Domain:
         folders = [self.images] if isinstance(self.images, str | Path) else self.images or []
         return any(_matcher(self.exclude)(File(name, str(Path(folder, name)), 0)) for folder in folders)
 
+    @cached_property
+    def used_intensity(self) -> Intensity:
+        """The range that is given, or else the one that the images show. None for 8-bit images."""
+        if self.intensity or self.reader_version == 1:
+            return self.intensity or FULL
+        for list_files in (self.list_unlabelled, self.list_validation):
+            with suppress(UserError):
+                paths = dict.fromkeys(sample.image for part in list_files() for sample in part.samples)
+                if found := find_intensity([Path(path) for path in spread(list(paths), 64)], self.bands):
+                    return found
+        return None
+
+    @property
+    def used_bands(self) -> Bands:
+        return self.bands or (FIRST_BANDS if self.reader_version == 1 else None)
+
+    def measure(self, role: str, most: int = 15) -> tuple[int, list[Size]]:
+        """The number of training images, and the native sizes of a few. Faults are left to the checks."""
+        samples = []
+        with suppress(UserError):
+            samples = [sample for part in self.list_training(role) for sample in part.samples]
+        return len(samples), self.native_sizes(spread(samples, most))
+
+    def native_sizes(self, samples: list[Sample]) -> list[Size]:
+        """Those of the samples that can be read."""
+        sizes = []
+        for sample in samples:
+            with suppress(UserError):
+                sizes.append(upright_size(Path(sample.image), sample.frame or 0))
+        return sizes
+
     def read_image(self, sample: Sample) -> Pixels:
-        return read_image(Path(sample.image), self.size, self.resample)
+        """RGB pixels (H, W, 3) at the working size."""
+        return self._read(sample, self.size)
+
+    def read_native(self, sample: Sample) -> Pixels:
+        """RGB pixels (H, W, 3) at the image's own size."""
+        return self._read(sample, None)
+
+    def _read(self, sample: Sample, size: WorkingSize) -> Pixels:
+        return read_image(
+            Path(sample.image),
+            size,
+            self.resample,
+            intensity=self.used_intensity,
+            bands=self.used_bands,
+            frame=sample.frame or 0,
+        )
 
     def read_mask(self, sample: Sample) -> Mask:
         mask, (height, width) = (
@@ -183,6 +247,11 @@ class Domain:
         listing.faults += empty_files(kept)
         listing.excluded, listing.files = len(wanted) - len(kept), [*kept, *masks]
         return listing
+
+
+def upgraded_domain(section: dict[str, Any]) -> dict[str, Any]:
+    """The section of a format-1 run, with what makes it read its files as it did then."""
+    return section | {"reader_version": 1}
 
 
 def samples_of(listings: list[Listing]) -> list[Sample]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from uda_seg.data.classes import Pixels
-from uda_seg.data.masks import Entry, Mask
+from uda_seg.data.formats.masks import Entry, Mask
 from uda_seg.errors import UserError, abridge, suggest
 from uda_seg.ops.losses import IGNORE
 

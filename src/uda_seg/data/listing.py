@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from uda_seg.data.images import EXTENSIONS
+from uda_seg.data.formats.arrays import spread as spread
+from uda_seg.data.formats.images import EXTENSIONS
 from uda_seg.files import digest
 
 
@@ -27,6 +28,7 @@ class Sample(NamedTuple):
     name: str
     image: str  # paths are kept as text, as 50,000 Path objects take a noticeable time to make
     label: str | None = None
+    frame: int | None = None  # of a video, or the page of a TIFF that has several
 
 
 @dataclass
@@ -61,12 +63,6 @@ def _walk(folder: str, prefix: str, seen: set[Path]) -> Iterator[File]:
                     yield from _walk(entry.path, name + "/", seen | {real})
             elif "." + name.rpartition(".")[2].lower() in EXTENSIONS:
                 yield File(name, entry.path, entry.stat().st_size if entry.is_file() else 0)
-
-
-def spread(samples: list[Sample], count: int) -> list[Sample]:
-    """At most `count` samples, evenly spaced."""
-    count = min(count, len(samples))
-    return [samples[index * len(samples) // count] for index in range(count)]
 
 
 def with_suffix(files: list[File], suffix: str | None) -> list[File]:

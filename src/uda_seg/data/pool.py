@@ -33,7 +33,13 @@ class Pool:
         return group, int(_shuffled(purpose, seed, group, lap, len(self.groups[group]))[index])
 
     def image(self, sample: Sample) -> Pixels:
-        settings = (self.domain.size, self.domain.resample)
+        settings = (
+            self.domain.size,
+            self.domain.resample,
+            self.domain.used_intensity,
+            self.domain.used_bands,
+            sample.frame,
+        )
         return self.cache.get([sample.image], settings, lambda: self.domain.read_image(sample))
 
     def labels(self, sample: Sample, mapper: LabelMap) -> Pixels:

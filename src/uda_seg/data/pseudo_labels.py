@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uda_seg.data.classes import Pixels, palette
+from uda_seg.data.formats.masks import read_mask, write_mask
 from uda_seg.data.listing import Sample
-from uda_seg.data.masks import read_mask, write_mask
 from uda_seg.errors import UserError
 from uda_seg.files import atomic, read_json, require_format, write_json
 from uda_seg.ops.losses import IGNORE

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -12,7 +11,6 @@ from uda_seg import distributed
 from uda_seg.data.batch import Fault, SourceBatch
 from uda_seg.data.classes import Pixels
 from uda_seg.data.domain import Domain, samples_of
-from uda_seg.data.images import read_image
 from uda_seg.data.label_map import LabelMap, ambiguities
 from uda_seg.data.listing import Sample, spread
 from uda_seg.data.parallel import read_ahead
@@ -66,7 +64,7 @@ class ScoredImages(IterableDataset[SourceBatch | Fault | None]):
 
     def read(self, sample: Sample) -> SourceBatch:
         labels = self.mapper(self.domain.read_mask(sample))
-        return SourceBatch(as_batch(read_image(Path(sample.image))), torch.from_numpy(labels)[None])
+        return SourceBatch(as_batch(self.domain.read_native(sample)), torch.from_numpy(labels)[None])
 
     def _read_or_fault(self, sample: Sample) -> SourceBatch | Fault:
         try:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils.data import IterableDataset, get_worker_info
 
 from uda_seg.data.batch import Batch, Fault, SourceBatch, TargetBatch
-from uda_seg.data.images import Size
+from uda_seg.data.formats.images import Size
 from uda_seg.data.label_map import LabelMap
 from uda_seg.data.pool import Pool
 from uda_seg.data.pseudo_labels import PseudoLabels

@@ -7,7 +7,7 @@ from numpy.random import Generator
 from PIL import Image, ImageDraw, ImageFilter
 
 from uda_seg.data.classes import Pixels, palette
-from uda_seg.data.masks import write_mask
+from uda_seg.data.formats.masks import write_mask
 from uda_seg.ops.draws import generator
 
 CLASSES = ("sky", "building", "vegetation", "road", "sidewalk", "car")

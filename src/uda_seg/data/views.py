@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from uda_seg.data.classes import Pixels
-from uda_seg.data.images import Size
+from uda_seg.data.formats.images import Size
 from uda_seg.errors import UserError, require_range
 from uda_seg.ops.losses import IGNORE
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from uda_seg.data.images import MAX_ASPECT
+from uda_seg.data.formats.images import MAX_ASPECT
 from uda_seg.errors import UserError
 from uda_seg.files import atomic, refuse_existing
 from uda_seg.inference.predictor import Member, Predictor

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from uda_seg.data.classes import Pixels, cityscapes_ids, overlay, palette
-from uda_seg.data.images import read_image
+from uda_seg.data.formats.images import read_image
+from uda_seg.data.formats.masks import write_mask
 from uda_seg.data.listing import File, find_images
-from uda_seg.data.masks import write_mask
 from uda_seg.data.parallel import read_ahead
 from uda_seg.data.scored import as_batch
 from uda_seg.errors import UserError

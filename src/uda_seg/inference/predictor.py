@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from uda_seg.data.images import Size, working_size
+from uda_seg.data.formats.images import Size, working_size
 from uda_seg.errors import UserError, require_count
 from uda_seg.hardware import PRECISIONS, choose_precision, default_device
 from uda_seg.inference.folding import fold_batch_norms

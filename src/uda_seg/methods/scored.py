@@ -23,7 +23,7 @@ class ScoredEngine(Engine):
 
     @property
     def framing(self) -> Framing:
-        return self._framing or Framing(self._data.target.size, self._data.target.resample)
+        return self._framing or Framing.of(self._data)
 
     def predictor(self) -> Predictor:
         """The student as it is now. It shares the weights, and the training or eval mode."""

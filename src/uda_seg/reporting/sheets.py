@@ -11,7 +11,6 @@ from torch import Tensor
 
 from uda_seg.analysis.checking import Findings
 from uda_seg.data.classes import Pixels, overlay, palette
-from uda_seg.data.images import read_image
 from uda_seg.data.listing import Sample, spread
 from uda_seg.data.scored import ScoredImages, as_batch
 from uda_seg.files import atomic
@@ -59,7 +58,7 @@ def prediction_sheet(predictors: Mapping[str, Predictor], images: ScoredImages, 
     colours = palette(classes)
 
     def row(sample: Sample) -> Row:
-        pixels = read_image(Path(sample.image))
+        pixels = images.domain.read_native(sample)
         masks = {name: each.segment(as_batch(pixels)).labels[0].cpu().numpy() for name, each in predictors.items()}
         if sample.label:
             masks["label"] = images.mapper(images.domain.read_mask(sample))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from tabulate import tabulate
 
 from uda_seg.analysis.checking import Findings
-from uda_seg.data.images import working_size
+from uda_seg.data.formats.images import working_size
 from uda_seg.errors import abridge
 from uda_seg.inference.scoring import Metrics
 

@@ -74,7 +74,7 @@ def build_method(config: Config, data: AdaptationDataModule, resumed: Config | N
         distortion=section["distortion"] and Distortion(**section["distortion"]),
         source_distortion=distortion and Distortion(**distortion),
         optimization=Optimization(**config["optimizer"]),
-        framing=Framing(**{"size": data.target.size, "resample": data.target.resample} | config["test"]),
+        framing=Framing.of(data, **config["test"]),
         accumulate=config["trainer"]["accumulate_grad_batches"],
         clip=config["trainer"]["gradient_clip_val"],
     )

@@ -2,16 +2,11 @@
 
 import math
 import statistics
-from contextlib import suppress
-from pathlib import Path
 
 import psutil
 import torch
 
 from uda_seg.config.compose import Config
-from uda_seg.data.images import upright_size
-from uda_seg.data.listing import spread
-from uda_seg.errors import UserError
 from uda_seg.training.building import unsized
 
 AUTO = "auto"
@@ -58,10 +53,5 @@ def _suitable(config: Config, device: torch.device) -> Config:
 
 def _measure(section: Config, role: str) -> tuple[int, float]:
     """The number of images and their median short side. Faults are left for the checks, which explain them."""
-    samples, sides = [], []
-    with suppress(UserError):
-        samples = [sample for listing in unsized(section).list_training(role) for sample in listing.samples]
-    for sample in spread(samples, MEASURED_IMAGES):
-        with suppress(UserError):
-            sides.append(min(upright_size(Path(sample.image))))
-    return len(samples), statistics.median(sides or [10**6])
+    count, sizes = unsized(section).measure(role, MEASURED_IMAGES)
+    return count, statistics.median([min(size) for size in sizes] or [10**6])

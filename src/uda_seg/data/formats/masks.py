@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from uda_seg.data.classes import Pixels
-from uda_seg.data.images import opened
+from uda_seg.data.formats.images import opened
 from uda_seg.errors import UserError
 from uda_seg.files import atomic
 

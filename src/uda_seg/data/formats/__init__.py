@@ -1,0 +1,1 @@
+"""Reading files: images, video, masks and annotations. Nothing here knows of domains."""
