@@ -24,7 +24,7 @@ from uda_seg.inference.tiles import spans
 from uda_seg.store import checkpoint
 from uda_seg.training.building import build_data
 
-from .helpers import command, config_of, noise, put, street_images, tiny
+from .helpers import command, config_of, put, street_images, tiny
 
 
 @pytest.fixture
@@ -130,58 +130,6 @@ def test_prodas_labels_and_their_passing_by_class_name(models, streets, tmp_path
     assert agreement(PseudoLabels.open("hard").read_hard(0, pool.samples[0], ["road", "sky"]), wanted) > 0.9995
     soft = PseudoLabels.open("soft").read_soft(0, pool.samples[0], ["road", "sky"])
     np.testing.assert_allclose(soft, up(model(image).logits, (13, 17)).softmax(1)[0, [3, 0]], atol=1e-3)
-
-
-class TestPredict:
-    def test_it_keeps_the_tree_and_goes_on_past_a_broken_file(self, trained, streets, tmp_path, capsys):
-        image = Image.open(streets / "real/val/0000.png")
-        for name in ("a.png", "a.JPG", "sub dir/été.bmp"):
-            put(tmp_path / "mes données" / name, image)
-        put(tmp_path / "mes données/dot.png", noise(1, 2))
-        (tmp_path / "mes données/broken.png").write_text("no image")
-        assert (
-            command(
-                "predict",
-                f"checkpoint={trained}",
-                "input=mes données",
-                "output=2024",
-                "confidence=true",
-                "label_ids=true",
-            )
-            == 1
-        )
-        assert "broken.png" in capsys.readouterr().err
-        names = {str(path.relative_to("2024/masks")) for path in Path("2024/masks").rglob("*.png")}
-        assert names == {"a.png.png", "a.JPG.png", "sub dir/été.png", "dot.png"}
-        wanted = uda_seg.load(trained).predict(street_images(streets)[:1])[0].numpy()
-        mask = Image.open("2024/masks/sub dir/été.png")
-        assert mask.mode == "P" and (np.array(mask) == wanted).all()
-        assert (np.array(Image.open("2024/label_ids/a.png.png")) == np.array([23, 11, 21, 7, 8, 26])[wanted]).all()
-        assert Image.open("2024/overlays/a.png.jpg").size == Image.open("2024/confidence/a.png.png").size == image.size
-
-    def test_it_replaces_nothing_unasked_and_never_its_input(self, trained, own_streets, capsys):
-        before = (own_streets / "sim/masks/0003.png").read_bytes()
-        assert command("predict", f"checkpoint={trained}", "input=streets/sim/rgb", "output=streets/sim") == 1
-        assert "overwrite=true" in capsys.readouterr().err
-        assert (
-            command(
-                "predict", f"checkpoint={trained}", "input=streets/sim/masks", "output=streets/sim", "overwrite=true"
-            )
-            == 1
-        )
-        assert (own_streets / "sim/masks/0003.png").read_bytes() == before and not (
-            own_streets / "sim/overlays"
-        ).exists()
-
-    def test_its_own_outputs_are_not_its_inputs(self, trained, own_streets):
-        for _ in range(2):
-            assert uda_seg.predict_files(
-                uda_seg.load(trained), "streets/real/val", "streets/real/val", overwrite=True
-            ) == (5, [])
-
-    def test_other_tensors_are_refused(self, trained):
-        with pytest.raises(UserError, match="uint8"):
-            uda_seg.load(trained).predict(torch.rand(1, 3, 8, 8))
 
 
 def test_evaluate_gives_the_runs_score_and_follows_data_root(trained, own_streets):

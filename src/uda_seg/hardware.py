@@ -5,7 +5,7 @@ import platform
 
 import torch
 
-from uda_seg.errors import require_choice
+from uda_seg.errors import UserError, require_choice
 
 # The "-true" precisions are absent: a mean teacher in 16 bits never moves.
 PRECISIONS = {"32-true": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
@@ -13,6 +13,23 @@ PRECISIONS = {"32-true": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.f
 
 def default_device() -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+
+
+def choose_device(wanted: str | int | torch.device | None) -> torch.device:
+    """The device of a user's `device=`. Lightning's `gpu` and `auto` are understood as well as torch's names."""
+    if wanted in (None, "auto"):
+        return default_device()
+    try:
+        device = torch.device(str(wanted).replace("gpu", "cuda"))
+    except RuntimeError as error:
+        raise UserError(f"device={wanted} is not known. Give cpu, gpu, or one GPU as cuda:1.") from error
+    if device.type == "cpu":
+        return device
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    found = torch.accelerator.device_count() if accelerator and accelerator.type == device.type else 0
+    if (device.index or 0) >= found:
+        raise UserError(f"device={wanted} is not there: torch finds {found} of that kind. Pass device=cpu.")
+    return device
 
 
 def choose_precision(device: torch.device, wanted: str | int = "auto") -> str:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from uda_seg.errors import UserError
 from uda_seg.ops.losses import IGNORE
@@ -66,10 +65,3 @@ def cityscapes_ids(classes: Sequence[str]) -> Pixels:
     if unknown := [name for name in classes if name not in CITYSCAPES]:
         raise UserError(f"Cityscapes has no id for the class '{unknown[0]}'. Leave out label_ids=true.")
     return np.array([CITYSCAPES[name][0] for name in classes], np.uint8)
-
-
-def overlay(pixels: Pixels, labels: Pixels, colours: Pixels) -> Image.Image:
-    """The image, half covered by its mask's colours."""
-    mask = Image.fromarray(labels)
-    mask.putpalette(colours.tobytes())
-    return Image.blend(Image.fromarray(pixels), mask.convert("RGB"), 0.5)

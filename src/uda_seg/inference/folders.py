@@ -1,100 +1,187 @@
-"""Predicting a file or a tree of files."""
+"""Predicting images and videos, alone or in trees of folders."""
 
+import itertools
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from uda_seg.data.classes import Pixels, cityscapes_ids, overlay, palette
-from uda_seg.data.formats.images import read_image
-from uda_seg.data.formats.masks import write_mask
+from tqdm import tqdm
+
+from uda_seg.data.classes import Pixels, palette
+from uda_seg.data.formats import video
+from uda_seg.data.formats.images import find_intensity, read_frames, read_image
+from uda_seg.data.formats.intensity import Intensity
 from uda_seg.data.listing import File, find_images
+from uda_seg.data.overlays import clear_class, overlay
 from uda_seg.data.parallel import read_ahead
 from uda_seg.data.scored import as_batch
 from uda_seg.errors import UserError
-from uda_seg.files import atomic, refuse_existing
-from uda_seg.inference.predictor import Prediction, Predictor, Tile
+from uda_seg.inference import writers
+from uda_seg.inference.inputs import require_familiar_sizes
+from uda_seg.inference.planning import Input, distinct_names, list_files
+from uda_seg.inference.predictor import Predictor, Tile
+from uda_seg.inference.writers import OVERLAYS, Frame, Kind
+from uda_seg.keys import Paths
+from uda_seg.store.outputs import OutputFolder
 
-EXTENSIONS = {"masks": ".png", "overlays": ".jpg", "confidence": ".png", "label_ids": ".png"}
+MOST_PIXELS_AHEAD = 30_000_000  # larger images are in memory one at a time
+
+
+class Written(NamedTuple):
+    done: int  # images and frames
+    failures: list[str]  # a message for each file that could not be read
 
 
 def predict_files(
     predictor: Predictor,
-    input: str | Path,
+    input: Paths,
     output: str | Path,
     *,
     tile: Tile = True,
     overlays: bool = True,
     confidence: bool = False,
     label_ids: bool = False,
+    submission: str | None = None,
     overwrite: bool = False,
-) -> tuple[int, list[str]]:
+) -> Written:
     """Writes `masks/` and the other kinds that are asked for below `output`, in the shape of the input's tree.
 
-    Returns the number of images done, and a message for each one that could not be read.
+    Whatever is refused is refused before anything is written.
     """
-    wanted = {"masks": True, "overlays": overlays, "confidence": confidence, "label_ids": label_ids}
-    ids = cityscapes_ids(predictor.classes) if label_ids else None
-    plan = _plan(Path(input), Path(output), [kind for kind in wanted if wanted[kind]], overwrite)
-    colours, failures = palette(predictor.classes), []
-
-    def results() -> Iterator[tuple[dict[str, Path], Pixels, Prediction]]:
-        for paths, pixels in zip(plan.values(), read_ahead(_read, list(plan), "Predicting", ahead=2), strict=True):
-            if isinstance(pixels, str):
-                failures.append(pixels)
-            else:
-                yield paths, pixels, predictor.segment(as_batch(pixels), tile, confidence)
-
-    done = sum(1 for _ in read_ahead(lambda result: _write(*result, colours, ids), results(), ahead=2))
-    return done, failures
+    kinds = writers.kinds_of(predictor.classes, overlays, confidence, label_ids, submission)
+    files = list_files(input, Path(output))
+    job = _Job(predictor, OutputFolder(output), kinds, tile)
+    inputs = job.survey(_submitted(files) if submission else files)
+    job.claim(inputs, overwrite)
+    job.predict_images([each for each in inputs if not each.is_sequence])
+    for sequence in (each for each in inputs if each.is_sequence):
+        try:
+            job.predict_sequence(sequence)
+        except UserError as error:
+            job.failures.append(str(error))
+    return Written(job.done, job.failures)
 
 
-def _read(path: Path) -> Pixels | str:
-    try:
-        return read_image(path)
-    except UserError as error:
-        return str(error)
+def _submitted(files: list[File]) -> list[File]:
+    """The benchmark's own images, whose names the server goes by."""
+    scored = [file for file in files if file.stem.endswith(writers.SUBMITTED_SUFFIX)]
+    if not scored:
+        raise UserError(f"A submission is of images named *{writers.SUBMITTED_SUFFIX}.png. Give their folder as input.")
+    [(name, count)] = Counter(Path(file.path).stem for file in scored).most_common(1)
+    if count > 1:
+        raise UserError(f"The input holds {name} {count} times, and a submission takes it once. Give one test set.")
+    return scored
 
 
-def _write(paths: dict[str, Path], pixels: Pixels, prediction: Prediction, colours: Pixels, ids: Pixels | None) -> None:
-    labels = prediction.labels[0].cpu().numpy()
-    write_mask(paths["masks"], labels, colours)
-    if "overlays" in paths:
-        with atomic(paths["overlays"]) as file:
-            overlay(pixels, labels, colours).save(file, "JPEG", quality=90)
-    if prediction.confidence is not None:
-        write_mask(paths["confidence"], prediction.confidence[0].mul_(255).round_().byte().cpu().numpy())
-    if ids is not None:
-        write_mask(paths["label_ids"], ids.take(labels))
+@dataclass
+class _Job:
+    predictor: Predictor
+    folder: OutputFolder
+    kinds: list[Kind]
+    tile: Tile
+    intensity: Intensity = None
+    done: int = 0
+    failures: list[str] = field(default_factory=list)
+
+    def survey(self, files: list[File]) -> list[Input]:
+        """Reads the headers, and finds a range if the model knows none."""
+        framing, inputs = self.predictor.framing, []
+        for file, name in zip(files, distinct_names(files), strict=True):
+            try:
+                inputs.append(Input.of(Path(file.path), name))
+            except UserError as error:
+                self.failures.append(str(error))
+        require_familiar_sizes(framing, [(each.path, each.size) for each in inputs])
+        deep = [each.path for each in inputs if each.is_deep]
+        self.intensity = framing.intensity or find_intensity(deep, framing.bands)
+        if self.intensity and not framing.intensity:
+            print(f"The run saw only 8-bit images. These are read with intensity={list(self.intensity)}.")
+        return inputs
+
+    def claim(self, inputs: list[Input], overwrite: bool) -> None:
+        names = []
+        for each in inputs:
+            names += [kind.file(each.frame_name(index)) for kind in self._kinds(each) for index in range(each.frames)]
+            names += filter(None, [self._video_file(each)])
+            if max(each.size) > writers.LONGEST_JPEG and self._draws_overlays:
+                raise UserError(f"{each.path} is longer than a JPEG can be. Pass overlays=false.")
+        self.folder.claim(names, overwrite, [each.path for each in inputs])
+        masks = self.folder.path / "masks"
+        if masks.is_dir() and not self.folder.names("masks") and find_images(masks):
+            raise UserError(f"{masks} holds other masks, which predictions would mix with. Choose another output.")
+
+    def predict_images(self, inputs: list[Input]) -> None:
+        def read(each: Input) -> tuple[str, Pixels] | None:
+            try:
+                return each.name, read_image(each.path, intensity=self.intensity, bands=self.predictor.framing.bands)
+            except UserError as error:
+                self.failures.append(str(error))
+                return None
+
+        in_turn = _mapper(inputs)
+        frames = map(self._predict, filter(None, in_turn(read, inputs)))
+        self._count(in_turn(partial(self._write, self.kinds), frames), len(inputs), "Predicting")
+
+    def predict_sequence(self, each: Input) -> None:
+        """A video or a stack of pages, a frame at a time."""
+        stream = read_frames(each.path, intensity=self.intensity, bands=self.predictor.framing.bands)
+        names = [each.frame_name(index) for index in range(each.frames)]
+        frames: Iterator[Frame] = map(self._predict, zip(names, stream, strict=False))
+        with ExitStack() as stack:
+            if name := self._video_file(each):
+                file = stack.enter_context(self.folder.open(name))
+                append = stack.enter_context(writers.video_writer(file, video.probe(each.path).rate))
+                frames = self._filmed(frames, append)
+            written = _mapper([each])(partial(self._write, self._kinds(each)), frames)
+            count = self._count(written, each.frames, each.path.name)
+        for kind in self._kinds(each):  # what is left of a longer sequence of this name
+            later = (kind.file(each.frame_name(index)) for index in itertools.count(count))
+            self.folder.remove(itertools.takewhile(self.folder.digests.__contains__, later))
+
+    def _filmed(self, frames: Iterator[Frame], append: Callable[[Any], None]) -> Iterator[Frame]:
+        colours, clear = palette(self.predictor.classes), None
+        for frame in frames:
+            if clear is None:  # chosen once, so that the video does not flicker
+                clear = clear_class(frame.labels, colours)
+            append(overlay(frame.pixels, frame.labels, colours, clear))
+            yield frame
+
+    def _predict(self, image: tuple[str, Pixels]) -> Frame:
+        name, pixels = image
+        wanted = any(kind.needs_confidence for kind in self.kinds)
+        labels, confidence = self.predictor.segment(as_batch(pixels), self.tile, wanted)
+        return Frame(name, pixels, labels[0].cpu().numpy(), None if confidence is None else confidence[0].cpu().numpy())
+
+    def _write(self, kinds: list[Kind], frame: Frame) -> None:
+        for kind in kinds:
+            with self.folder.open(kind.file(frame.name)) as file:
+                kind.write(frame, file)
+
+    def _count(self, written: Iterable[None], total: int, label: str) -> int:
+        before = self.done
+        for _ in tqdm(written, label, total, leave=False, disable=None, delay=1):
+            self.done += 1
+        return self.done - before
+
+    def _kinds(self, each: Input) -> list[Kind]:
+        """Those that get a file for each frame."""
+        return [kind for kind in self.kinds if not (kind.folder == OVERLAYS and video.is_video(each.path))]
+
+    def _video_file(self, each: Input) -> str | None:
+        return f"{OVERLAYS}/{each.name}.mp4" if self._draws_overlays and video.is_video(each.path) else None
+
+    @property
+    def _draws_overlays(self) -> bool:
+        return any(kind.folder == OVERLAYS for kind in self.kinds)
 
 
-def _plan(input: Path, output: Path, kinds: list[str], overwrite: bool) -> dict[Path, dict[str, Path]]:
-    """Where each image's results go. Refuses before anything is written."""
-    if not input.exists():
-        raise UserError(f"input={input} does not exist. Give an image or a folder.")
-    files = find_images(input) if input.is_dir() else [File(input.name, str(input), 0)]
-    own = [folder for kind in EXTENSIONS if not input.resolve().is_relative_to(folder := (output / kind).resolve())]
-    files = [file for file in files if not any(map(Path(file.path).resolve().is_relative_to, own))]
-    if not files:
-        raise UserError(f"{input} holds no images. Give an image or a folder of them.")
-    names = _distinct_names(files)
-    plan = {
-        Path(file.path): {kind: output / kind / (name + EXTENSIONS[kind]) for kind in kinds}
-        for file, name in zip(files, names, strict=True)
-    }
-    taken = [path for paths in plan.values() for path in paths.values() if path.exists()]
-    refuse_existing(taken, overwrite)
-    if inputs := {path.resolve() for path in taken} & {path.resolve() for path in plan}:
-        raise UserError(f"This would replace the input {min(inputs)}. Choose another output.")
-    return plan
-
-
-def _distinct_names(files: list[File]) -> list[str]:
-    """A file's name without its extension, or with it where two would meet, even on a disk that ignores case."""
-    stems, taken, names = Counter(file.stem.casefold() for file in files), set(), []
-    for file in files:
-        name = file.stem if file.stem and stems[file.stem.casefold()] == 1 else file.name
-        while name.casefold() in taken:
-            name += "_"
-        taken.add(name.casefold())
-        names.append(name)
-    return names
+def _mapper(inputs: list[Input]) -> Callable[..., Iterator[Any]]:
+    """`map`, on threads beside the network unless the images are too large for that."""
+    if any(math.prod(each.size) > MOST_PIXELS_AHEAD for each in inputs):
+        return map
+    return partial(read_ahead, ahead=2)

@@ -2,25 +2,31 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple, overload
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from uda_seg.data.formats.images import Size, working_size
-from uda_seg.errors import UserError, require_count
-from uda_seg.hardware import PRECISIONS, choose_precision, default_device
+from uda_seg.data.classes import Pixels
+from uda_seg.data.formats.images import Size, WorkingSize, checked_size, working_size
+from uda_seg.data.formats.intensity import Bands, Intensity
+from uda_seg.data.scored import as_batch
+from uda_seg.errors import UserError, require_count, require_range
+from uda_seg.hardware import PRECISIONS, choose_device, choose_precision
 from uda_seg.inference.folding import fold_batch_norms
-from uda_seg.inference.tiles import spans
+from uda_seg.inference.inputs import Picture, pixels_of
+from uda_seg.inference.tiles import Span, spans
+from uda_seg.keys import Paths
 from uda_seg.models.segmenter import Segmenter
-from uda_seg.ops.resize import upsampled_argmax, upsampled_confidence
+from uda_seg.ops.resize import antialiased, upsampled_argmax, upsampled_confidence
 from uda_seg.store import checkpoint
 from uda_seg.store.framing import Framing
 
-Checkpoints = str | Path | Sequence[str | Path]
 Tile = bool | int
+SizeKey = WorkingSize | Literal["auto"]
+WINDOW = 2  # the largest tile at a stated size, in long sides of what the run's network saw
 
 
 class Prediction(NamedTuple):
@@ -40,17 +46,13 @@ class Member(nn.Module):
         logits: Tensor = self.model(pixels).logits
         return logits if self.framing.upsample == "logits" else logits.softmax(1)
 
-    def fit(self, images: Tensor, whole: Size | None = None) -> Tensor:
-        """Images at the working size. Tiles are scaled as the image of size `whole` would be."""
-        height, width = images.shape[2:]
-        whole = whole or (height, width)
+    def fit(self, images: Tensor, whole: Size | None = None, scale: float = 1) -> Tensor:
+        """Images at `scale` times the working size. Tiles are scaled as the image of size `whole` would be."""
+        size = images.shape[2], images.shape[3]
+        whole = whole or size
         working = working_size(whole, self.framing.size)
-        size = max(1, height * working[0] // whole[0]), max(1, width * working[1] // whole[1])
-        if size == (height, width):
-            return images
-        return F.interpolate(images.contiguous().float(), size, mode=self.framing.resample, antialias=True).clamp_(
-            0, 255
-        )
+        fitted = [max(1, round(scale * (size[axis] * working[axis] // whole[axis]))) for axis in (0, 1)]
+        return images if tuple(fitted) == size else antialiased(images, fitted, self.framing.resample)
 
     def probabilities(self, scores: Tensor, size: Sequence[int]) -> Tensor:
         resized = self.model.resize(scores, size)
@@ -58,29 +60,59 @@ class Member(nn.Module):
 
 
 class Predictor(nn.Module):
-    """A trained model, or an ensemble that averages the softmax of several. Images are uint8 RGB (N, 3, H, W)."""
+    """A trained model, or an ensemble that averages the softmax of several.
 
-    def __init__(self, members: Sequence[tuple[Segmenter, Framing]]) -> None:
+    Test-time augmentation averages it also over `scales` of the working size and, with `flip`, their mirror images.
+    """
+
+    def __init__(
+        self, members: Sequence[tuple[Segmenter, Framing]], flip: bool = False, scales: Sequence[float] = (1,)
+    ) -> None:
         super().__init__()
         self.members = [Member(*member) for member in members]
         self.registered = nn.ModuleList(self.members)
         self.classes = self.members[0].model.classes
         if any(member.model.classes != self.classes for member in self.members):
             raise UserError("These checkpoints differ in their classes. An ensemble needs the same ones, in order.")
+        if not scales:
+            raise UserError("scales is empty. List factors of the working size, as in scales=[0.75,1,1.5].")
+        for scale in scales:
+            require_range("scales", scale, 0.1, 4)
+        self.flip, self.scales = flip, sorted(scales, reverse=True)
 
     @property
     def device(self) -> torch.device:
         return self.members[0].model.mean.device
 
+    @property
+    def framing(self) -> Framing:
+        """The first member's, by which files are read and cut into tiles."""
+        return self.members[0].framing
+
+    @property
+    def passes(self) -> int:
+        """How often a network runs for each tile."""
+        return len(self.members) * len(self.scales) * (2 if self.flip else 1)
+
     def forward(self, images: Tensor) -> Tensor:
         return self.predict(images)
 
-    def predict(self, images: Tensor, tile: Tile = True) -> Tensor:
-        """Class indices (N, H, W), on the images' device.
+    @overload
+    def predict(self, images: Tensor, tile: Tile = True) -> Tensor: ...
 
-        `tile` is the side of the tiles at the working size, true for the checkpoint's own, or false for none.
+    @overload
+    def predict(self, images: Picture, tile: Tile = True) -> Pixels: ...
+
+    def predict(self, images: Tensor | Picture, tile: Tile = True) -> Tensor | Pixels:
+        """Class indices: an array (H, W) for a path, a PIL image or an RGB array (H, W, 3).
+
+        A uint8 tensor (N, 3, H, W) gives a tensor (N, H, W) on its device. `tile` is the side of the sliding
+        window at the working size, true for the checkpoint's own, or false for none.
         """
-        return self.segment(images, tile).labels.to(images.device, torch.long)
+        if isinstance(images, Tensor):
+            return self.segment(images, tile).labels.to(images.device, torch.long)
+        batch = as_batch(pixels_of(images, self.framing))
+        return self.segment(batch, tile).labels[0].cpu().numpy()
 
     @torch.no_grad()
     def segment(self, images: Tensor, tile: Tile = True, confidence: bool = False) -> Prediction:
@@ -89,66 +121,101 @@ class Predictor(nn.Module):
             raise UserError(
                 f"Images must be uint8 RGB (N, 3, H, W), and these are {images.dtype} {tuple(images.shape)}."
             )
-        images, (count, _, height, width) = images.to(self.device), images.shape
-        labels = images.new_empty(count, height, width)
+        images = images.to(self.device)
+        size = images.shape[2], images.shape[3]
+        labels = images.new_empty(len(images), *size)
         sure = torch.empty_like(labels, dtype=torch.float32) if confidence else None
         align_corners = self.members[0].model.align_corners
-        for (rows, own_rows, inner_rows), (columns, own_columns, inner_columns) in self._tiles((height, width), tile):
-            part, own, inner = (
-                images[..., rows, columns],
-                (..., own_rows, own_columns),
-                (..., inner_rows, inner_columns),
-            )
-            scores, are_logits = self._scores(part, (height, width))
-            labels[own] = upsampled_argmax(scores, part.shape[2:], align_corners)[inner]
+        for rows, columns in self._tiles(size, tile):
+            part = images[..., rows.seen, columns.seen]
+            decided, inner = (..., rows.decided, columns.decided), (..., rows.inner, columns.inner)
+            scores, are_logits = self._scores(part, size)
+            labels[decided] = upsampled_argmax(scores, part.shape[2:], align_corners)[inner]
             if sure is not None:
-                sure[own] = upsampled_confidence(scores, part.shape[2:], align_corners, are_logits)[inner]
+                sure[decided] = upsampled_confidence(scores, part.shape[2:], align_corners, are_logits)[inner]
         return Prediction(labels, sure)
 
     @torch.no_grad()
     def probabilities(self, images: Tensor, size: Sequence[int]) -> Tensor:
         """The mean softmax (N, C, *size) of whole images."""
-        images = images.to(self.device)
-        total = sum(member.probabilities(member(member.fit(images)), size) for member in self.members)
-        return torch.as_tensor(total) / len(self.members)
+        total = sum(member.probabilities(scores, size) for member, scores, _ in self._passes(images.to(self.device)))
+        return torch.as_tensor(total) / self.passes
 
     def _scores(self, images: Tensor, whole: Size) -> tuple[Tensor, bool]:
         """What is enlarged to give the labels, and whether that is logits."""
-        first = self.members[0]
-        pixels = first.fit(images, whole)
-        scores = first(pixels)
-        if len(self.members) == 1:
-            return scores, first.framing.upsample == "logits"
-        grid = pixels.shape[2:] if first.framing.upsample == "logits" else scores.shape[2:]
+        passes = self._passes(images, whole)
+        first, scores, fitted = next(passes)
+        are_logits = first.framing.upsample == "logits"
+        if self.passes == 1:
+            return scores, are_logits
+        grid = fitted if are_logits else scores.shape[2:]
         total = first.probabilities(scores, grid)
-        for member in self.members[1:]:
-            total += member.probabilities(
-                member(pixels if member.framing == first.framing else member.fit(images, whole)), grid
-            )
-        return total / len(self.members), False
+        for member, scores, _ in passes:
+            total += member.probabilities(scores, grid)
+        return total.div_(self.passes), False
 
-    def _tiles(self, size: Size, tile: Tile) -> Iterator[tuple[tuple[slice, slice, slice], ...]]:
-        framing = self.members[0].framing
+    def _passes(self, images: Tensor, whole: Size | None = None) -> Iterator[tuple[Member, Tensor, torch.Size]]:
+        """Each member's scores for each view, the finest first, with the size of the pixels that it saw."""
+        for scale in self.scales:
+            shared = self.members[0].fit(images, whole, scale)
+            for member in self.members:
+                pixels = shared if member.framing == self.framing else member.fit(images, whole, scale)
+                yield member, member(pixels), pixels.shape[2:]
+                if self.flip:
+                    yield member, member(pixels.flip(3)).flip(3), pixels.shape[2:]
+
+    def _tiles(self, size: Size, tile: Tile) -> Iterator[tuple[Span, Span]]:
         if not isinstance(tile, bool):
             require_count("tile", tile, 32)
-        working = working_size(size, framing.size)
-        side = framing.tile if tile is True else tile or max(working)
-        return itertools.product(
-            *(spans(native, max(2, side * native // scaled)) for native, scaled in zip(size, working, strict=True))
-        )
+        working = working_size(size, self.framing.size)
+        side = self.framing.tile if tile is True else tile or max(working)
+        rows, columns = (spans(size[axis], max(2, side * size[axis] // working[axis])) for axis in (0, 1))
+        return itertools.product(rows, columns)
 
 
-def load(checkpoints: Checkpoints, device: str | torch.device | None = None, precision: str | int = 32) -> Predictor:
+def load(
+    checkpoints: Paths,
+    device: str | torch.device | None = None,
+    precision: str | int = 32,
+    *,
+    size: SizeKey = "auto",
+    intensity: Intensity = None,
+    bands: Bands = None,
+    flip: bool = False,
+    scales: Sequence[float] = (1,),
+) -> Predictor:
     """The Predictor of a checkpoint or run folder, or the ensemble of several, on the GPU if there is one.
 
     `precision="auto"` is faster where the hardware has mixed precision, and moves a few boundary pixels.
+    `size`, `intensity` and `bands` are as a domain's, and by default those of the run's target.
+    `flip` and `scales` are test-time augmentation.
     """
+    place = choose_device(device)
+    autocast = PRECISIONS[choose_precision(place, precision)]
+    members = []
+    for path in checkpoint_files(checkpoints):
+        model, framing = checkpoint.restore(checkpoint.read(path))
+        fold_batch_norms(model)
+        model.autocast = autocast
+        framing = replace(framing, intensity=intensity or framing.intensity, bands=bands or framing.bands)
+        members.append((model, framing if size == "auto" else _resized(framing, checked_size("size", size))))
+    for key in ("intensity", "bands"):
+        if len({getattr(framing, key) for _, framing in members} - {None}) > 1:
+            raise UserError(f"These checkpoints differ in the {key} that they read files with. Choose one with {key}=.")
+    return Predictor(members, flip, scales).requires_grad_(False).eval().to(place)
+
+
+def checkpoint_files(checkpoints: Paths) -> list[Path]:
     paths = [checkpoints] if isinstance(checkpoints, str | Path) else checkpoints
     if not paths:
         raise UserError("No checkpoint is given. Pass checkpoint=FILE, or a run's folder.")
-    place = torch.device(device or default_device())
-    members = [checkpoint.restore(checkpoint.read(path)) for path in paths]
-    for model, _ in members:
-        fold_batch_norms(model)
-        model.autocast = PRECISIONS[choose_precision(place, precision)]
-    return Predictor(members).requires_grad_(False).eval().to(place)
+    return [checkpoint.locate(path) for path in paths]
+
+
+def _resized(framing: Framing, size: WorkingSize) -> Framing:
+    """A stated size is not asked about. A far larger one gets a sliding window near the size that was learned."""
+    tile = framing.tile
+    if framing.native_sizes:
+        longest = max(max(working_size(native, framing.size)) for native in framing.native_sizes)
+        tile = min(tile, max(32, WINDOW * longest))
+    return replace(framing, size=size, tile=tile, native_sizes=None)

@@ -15,6 +15,16 @@ def bilinear(maps: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
     return F.interpolate(maps, tuple(size), mode="bilinear", align_corners=align_corners)
 
 
+def antialiased(images: Tensor, size: Sequence[int], mode: str) -> Tensor:
+    """Float pixels, resized as Pillow does it. Only a band of the original is in floats at a time."""
+    rows = max(1, BAND_ELEMENTS // images[:, :, 0].numel()) if images.is_cpu else images.shape[2]
+    narrowed = [
+        F.interpolate(band.contiguous().float(), (band.shape[2], size[1]), mode=mode, antialias=True)
+        for band in images.split(rows, dim=2)
+    ]
+    return F.interpolate(torch.cat(narrowed, dim=2), tuple(size), mode=mode, antialias=True).clamp_(0, 255)
+
+
 def nearest(labels: Tensor, size: Sequence[int]) -> Tensor:
     """The value at each cell's centre, of uint8 or bool maps (N, H, W)."""
     resized = F.interpolate(labels[:, None].to(torch.uint8), tuple(size), mode="nearest-exact")

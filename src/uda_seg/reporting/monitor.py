@@ -13,8 +13,9 @@ from tqdm import tqdm
 
 from uda_seg import distributed
 from uda_seg.analysis.collapse import collapsed
-from uda_seg.data.classes import overlay, palette
+from uda_seg.data.classes import palette
 from uda_seg.data.listing import spread
+from uda_seg.data.overlays import overlay
 from uda_seg.data.pool import Pool
 from uda_seg.data.scored import as_batch
 from uda_seg.errors import UserError

@@ -10,8 +10,9 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from torch import Tensor
 
 from uda_seg.analysis.checking import Findings
-from uda_seg.data.classes import Pixels, overlay, palette
+from uda_seg.data.classes import Pixels, palette
 from uda_seg.data.listing import Sample, spread
+from uda_seg.data.overlays import overlay
 from uda_seg.data.scored import ScoredImages, as_batch
 from uda_seg.files import atomic
 from uda_seg.inference.predictor import Predictor

@@ -1,0 +1,40 @@
+"""An image with its mask drawn on it."""
+
+import numpy as np
+from PIL import Image
+
+from uda_seg.data.classes import COLOURS, Pixels
+from uda_seg.data.formats.arrays import strips
+from uda_seg.ops.losses import IGNORE
+
+TINT = 0.5
+SIDE_PER_OUTLINE = 600  # pixels of the image's long side for each pixel of an outline's width
+
+
+def overlay(pixels: Pixels, labels: Pixels, colours: Pixels, clear: int | None = None) -> Image.Image:
+    """Each region is outlined in its colour, and tinted over the image's greys, so that its hue is the legend's.
+
+    One class is left as it is: `clear`, or by default that of `clear_class`. Ignored pixels are darkened.
+    """
+    import cv2
+
+    clear = clear_class(labels, colours) if clear is None else clear
+    width = min(4, 1 + max(labels.shape) // SIDE_PER_OUTLINE)
+    labels, square = np.ascontiguousarray(labels), np.ones((2 * width + 1,) * 2, np.uint8)
+    outlines = cv2.morphologyEx(labels, cv2.MORPH_GRADIENT, square)
+    picture = Image.new("RGB", labels.shape[::-1])
+    for rows in strips(labels):
+        plain = np.ascontiguousarray(pixels[rows])
+        solid = cv2.applyColorMap(labels[rows], colours[:, None])
+        grey = cv2.cvtColor(cv2.cvtColor(plain, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+        drawn = cv2.addWeighted(solid, TINT, grey, 1 - TINT, 0)
+        cv2.copyTo(solid, outlines[rows], drawn)
+        cv2.copyTo(plain, (labels[rows] == clear).view(np.uint8), drawn)
+        picture.paste(Image.fromarray(drawn), (0, rows.start))
+    return picture
+
+
+def clear_class(labels: Pixels, colours: Pixels) -> int:
+    """The background: the class that has its colour, or else the mask's largest."""
+    named = np.flatnonzero((colours == list(bytes.fromhex(COLOURS["background"]))).all(1))
+    return int(named[0]) if len(named) else int(np.argmax(Image.fromarray(labels).histogram()[:IGNORE]))
