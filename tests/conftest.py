@@ -10,6 +10,8 @@ from uda_seg import draw_streets, fit
 from .helpers import tiny
 from .layouts import draw_all
 
+# Both runtimes report to their makers as they are imported, which test files do before any fixture runs.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 

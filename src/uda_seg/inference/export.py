@@ -1,88 +1,69 @@
 """One ONNX file that does what `Predictor.predict(images, tile=False)` does."""
 
 import json
-import logging
+import statistics
 import time
-import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
 import torch
+from torch import Tensor
 
-from uda_seg.data.formats.images import MAX_ASPECT
+from uda_seg.data.formats.arrays import Size
+from uda_seg.data.scored import as_batch
 from uda_seg.errors import UserError
-from uda_seg.files import atomic, refuse_existing
-from uda_seg.inference.predictor import Member, Predictor
-from uda_seg.ops.resize import bilinear
+from uda_seg.files import atomic
+from uda_seg.inference.inputs import Picture, pixels_of
+from uda_seg.inference.onnx_dynamic import dynamic_graph
+from uda_seg.inference.onnx_static import static_graph
+from uda_seg.inference.onnx_tools import open_session
+from uda_seg.inference.predictor import Predictor
+from uda_seg.ops.resize import antialiased
+from uda_seg.store.outputs import claim_file
 
-if TYPE_CHECKING:
-    import onnx
-
-OPSET = 20
 LEAST_AGREEMENT = 0.999
-
-# `whole_size` has a default, so a caller passes it only with a tile: it is the size of the tile's image.
-FRAME = """
-<ir_version: 10, opset_import: ["" : {opset}]>
-uda_seg (uint8[N, 3, H, W] images, int64[2] whole_size = {{0, 0}}) => (int64[N, H, W] classes)
-<int64[1] one = {{1}}, float low = {{0}}, float high = {{255}}> {{
-    size = Shape <start = 2> (images)
-    whole = Max(size, whole_size)
-    {working}
-    product = Mul(size, working)
-    quotient = Div(product, whole)
-    fitted = Max(quotient, one)
-    floats = Cast <to = 1> (images)
-    leading = Shape <end = 2> (images)
-    fitted_shape = Concat <axis = 0> (leading, fitted)
-    resized = Resize <mode = "{mode}", antialias = 1, cubic_coeff_a = -0.5, exclude_outside = 1>
-        (floats, , , fitted_shape)
-    pixels = Clip(resized, low, high)
-    scores = Network(pixels)
-    planes = Shape <end = 2> (scores)
-    full_shape = Concat <axis = 0> (planes, size)
-    full = Resize <mode = "linear", coordinate_transformation_mode = "{alignment}"> (scores, , , full_shape)
-    classes = ArgMax <axis = 1, keepdims = 0> (full)
-}}
-"""
-SHORT_SIDE = """
-    side = Constant <value_ints = [{}]> ()
-    aspect = Constant <value_ints = [{}]> ()
-    shortest = ReduceMin(whole)
-    longest = ReduceMax(whole)
-    bound = Div(longest, aspect)
-    short = Max(shortest, bound)
-    scaled = Mul(whole, side)
-    rounded = Div(scaled, short)
-    working = Max(rounded, one)
-"""
+NOISE_SIZES = ((480, 640), (301, 227))
+LONGEST_TRIED, LONGEST_SHAPE = 2048, 8192
 
 
 @dataclass(frozen=True)
 class Trial:
-    """ONNX Runtime against the Predictor, on one size of image."""
+    """ONNX Runtime against the Predictor, on one image."""
 
-    size: tuple[int, int]
+    size: Size
     agreement: float
     seconds: float
+    classes: int  # how many were predicted: agreeing on a single one shows little
 
 
-def export_onnx(predictor: Predictor, output: str | Path, overwrite: bool = False) -> list[Trial]:
-    """Writes the file only if ONNX Runtime agrees with the Predictor, which must be on the CPU in float32."""
-    import onnxruntime
+class Cost(NamedTuple):
+    seconds: float  # the median for one image, from its pixels to its full-size mask
+    megabytes: float
 
-    refuse_existing([Path(output)], overwrite)
-    if len(predictor.members) > 1:
-        raise UserError("An ensemble cannot be exported as one file. Give one checkpoint.")
-    if predictor.device.type != "cpu" or predictor.members[0].model.autocast:
-        raise UserError("Export needs the model on the CPU in float32. Load it with uda_seg.load(path, 'cpu').")
-    content = _framed(predictor.members[0]).SerializeToString()
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    trials = [_try(session, predictor, size) for size in ((480, 640), (301, 227))]
+
+def export_onnx(
+    predictor: Predictor,
+    output: str | Path,
+    overwrite: bool = False,
+    *,
+    shape: Sequence[int] | None = None,
+    probabilities: bool = False,
+    images: Sequence[Picture] = (),
+) -> list[Trial]:
+    """Writes the file only if ONNX Runtime agrees with the Predictor, which must be on the CPU in float32.
+
+    With `shape` the graph is static, for one image (H, W). It is tried on `images`, or else on smooth noise.
+    """
+    claim_file(Path(output), overwrite, [image for image in images if isinstance(image, str | Path)])
+    size = _checked_shape(shape) if shape is not None else None
+    batches = _trial_batches(predictor, images, size)
+    content = _graph(predictor, size, probabilities)
+    session = open_session(content)
+    trials = [_try(session, predictor, batch) for batch in batches]
     if (worst := min(trial.agreement for trial in trials)) < LEAST_AGREEMENT:
         raise UserError(
             f"ONNX Runtime agrees with this model on only {worst:.2%} of pixels, so {output} was not written."
@@ -92,57 +73,59 @@ def export_onnx(predictor: Predictor, output: str | Path, overwrite: bool = Fals
     return trials
 
 
-def _framed(member: Member) -> "onnx.ModelProto":
-    """The network, with the resizing before it and the arg-max after it."""
-    import onnx
+def export_cost(predictor: Predictor, shape: Sequence[int], repeats: int = 5) -> Cost:
+    """The latency in ONNX Runtime, on as many threads as torch has, and the size of the file for `shape`."""
+    size = _checked_shape(shape)
+    content = _graph(predictor, size, probabilities=False)
+    return Cost(_latency(open_session(content), _noise(size), repeats), len(content) / 1e6)
 
-    framing = member.framing
-    match framing.size:
-        case int(side):
-            working = SHORT_SIDE.format(side, MAX_ASPECT)
-        case (height, width):
-            working = f"working = Constant <value_ints = [{height}, {width}]> ()"
-        case _:
-            working = "working = Identity(whole)"
-    mode, alignment = (
-        framing.resample.removeprefix("bi"),
-        "align_corners" if member.model.align_corners else "half_pixel",
-    )
-    model = onnx.parser.parse_model(FRAME.format(opset=OPSET, working=working, mode=mode, alignment=alignment))
-    network = onnx.compose.add_prefix_graph(_network(member).graph, "net/", rename_inputs=False, rename_outputs=False)
-    nodes = [part for node in model.graph.node for part in (network.node if node.op_type == "Network" else [node])]
-    for node in network.node:
-        node.ClearField("metadata_props")  # stack traces, with the paths of the exporting machine
-    weights = [*model.graph.initializer, *network.initializer]
-    model.graph.CopyFrom(onnx.helper.make_graph(nodes, "uda_seg", model.graph.input, model.graph.output, weights))
-    notes = {"classes": member.model.classes, "size": framing.size, "tile": framing.tile}
+
+def _checked_shape(shape: Sequence[int]) -> Size:
+    match shape:
+        case [int(height), int(width)] if min(shape) >= 16 and max(shape) <= LONGEST_SHAPE:
+            return height, width
+    raise UserError(f"shape={shape} is not [height,width] with sides from 16 to {LONGEST_SHAPE}, such as [720,1280].")
+
+
+def _graph(predictor: Predictor, shape: Size | None, probabilities: bool) -> bytes:
+    if predictor.passes > 1:
+        raise UserError("An ensemble or test-time augmentation cannot be exported as one file. Give one checkpoint.")
+    [member] = predictor.members
+    if predictor.device.type != "cpu" or member.model.autocast:
+        raise UserError("Export needs the model on the CPU in float32. Load it with uda_seg.load(path, 'cpu').")
+    model = static_graph(member, shape, probabilities) if shape else dynamic_graph(member, probabilities)
+    notes = {key: getattr(member.framing, key) for key in ("size", "tile", "intensity", "bands")}
+    notes["classes"] = predictor.classes
     onnx.helper.set_model_props(model, {key: json.dumps(value, ensure_ascii=False) for key, value in notes.items()})
-    return model
+    return model.SerializeToString()
 
 
-def _network(member: Member) -> "onnx.ModelProto":
-    example, dynamic = torch.zeros(2, 3, 250, 331), dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC)
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
-        program = torch.onnx.export(
-            member,
-            (example,),
-            input_names=["pixels"],
-            output_names=["scores"],
-            dynamic_shapes=[dynamic],
-            opset_version=OPSET,
-            dynamo=True,
-            verbose=False,
-        )
-    assert program is not None
-    return program.model_proto
+def _trial_batches(predictor: Predictor, images: Sequence[Picture], shape: Size | None) -> list[Tensor]:
+    if not images:
+        return [_noise(size) for size in ([shape] if shape else NOISE_SIZES)]
+    batches = [as_batch(pixels_of(image, predictor.framing)) for image in images]
+    if shape:
+        return [antialiased(batch, shape, "bicubic").byte() for batch in batches]
+    batches = [batch[..., :LONGEST_TRIED, :LONGEST_TRIED] for batch in batches]
+    return [*batches, antialiased(batches[0], NOISE_SIZES[1], "bicubic").byte()]  # so that two sizes are tried
 
 
-def _try(session: Any, predictor: Predictor, size: tuple[int, int]) -> Trial:
+def _noise(size: Size) -> Tensor:
     blobs = torch.rand(1, 3, 12, 16, generator=torch.Generator().manual_seed(0))
-    images = (255 * bilinear(blobs, size, align_corners=False)).to(torch.uint8)
-    session.run(None, {"images": images.numpy()})
-    start = time.perf_counter()
-    [classes] = session.run(None, {"images": images.numpy()})
-    seconds = time.perf_counter() - start
-    return Trial(size, float(np.mean(classes == predictor.predict(images, tile=False).numpy())), seconds)
+    return antialiased(255 * blobs, size, "bilinear").byte()
+
+
+def _try(session: Any, predictor: Predictor, images: Tensor) -> Trial:
+    [classes] = session.run(["classes"], {"images": images.contiguous().numpy()})
+    agreement = float(np.mean(classes == predictor.predict(images, tile=False).numpy()))
+    size = images.shape[2], images.shape[3]
+    return Trial(size, agreement, _latency(session, images, 1, warm=True), len(np.unique(classes)))
+
+
+def _latency(session: Any, images: Tensor, repeats: int, warm: bool = False) -> float:
+    feed, seconds = {"images": images.contiguous().numpy()}, []
+    for _ in range(repeats if warm else repeats + 1):
+        start = time.perf_counter()
+        session.run(None, feed)
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds[-repeats:])
