@@ -119,4 +119,4 @@ def test_checks_proposed_map_passes_the_check(own_streets, capsys):
     output = capsys.readouterr().out
     share = 100 * np.mean([np.array(Image.open(path)) == 3 for path in (own_streets / "sim/masks").iterdir()])
     assert f"{share:.2f}" in output and "597×448" in output and "copy.png" in output
-    assert Image.open("out/contact_sheet.png").width > 1000
+    assert Image.open("out/contact_sheet.png").width // 280 == 3  # with no β, nothing is restyled

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from uda_seg import Domain, ScoredImages, UserError
-from uda_seg.data.domain import samples_of
+from uda_seg.data.domain import samples_of, upgraded_domain
 from uda_seg.data.formats.images import read_image, upright_size
 
 from .helpers import noise, put
@@ -173,3 +173,71 @@ def test_the_limit_on_classes():
     assert len(Domain().classes(range(255))) == 255
     with pytest.raises(UserError, match="from 2 to 255"):
         Domain().classes(range(256))
+
+
+@pytest.mark.parametrize(
+    ("image", "mask", "rule"),
+    [
+        (
+            "rgb/rgb_{}.png",
+            "masks/semantic_segmentation_{}.png",
+            "rgb_NAME.png pairs with semantic_segmentation_NAME.png",
+        ),
+        ("rgb/img{}.jpg", "masks/m{}_x.png", "imgNAME.jpg pairs with mNAME_x.png"),
+        (
+            "all/rgb_{}.png",
+            "all/semantic_segmentation_{}.png",
+            "rgb_NAME.png pairs with semantic_segmentation_NAME.png",
+        ),
+        ("all/b_{}.png", "all/a_{}.png", "b_NAME.png pairs with a_NAME.png"),
+        ("all/{}.bmp", "all/{}.png", None),
+        ("all/{}.png", "all/{}.bmp", None),
+    ],
+)
+def test_names_pair_by_what_they_share(tmp_path, image, mask, rule):
+    pairs = [(tmp_path / image.format(number), tmp_path / mask.format(number)) for number in ("0008", "0009", "0010")]
+    for paths in pairs:
+        put(paths[0], noise(*SIZE, 3)), put(paths[1], CLEAN)
+    (pairs[0][1].parent / "semantic_segmentation_labels_0008.json").write_text("{}")
+    [listing] = Domain(images=pairs[0][0].parent, labels=pairs[0][1].parent).list_labelled()
+    assert [(sample.image, sample.label) for sample in samples_of([listing])] == [
+        tuple(map(str, each)) for each in pairs
+    ]
+    assert listing.notes == ([f"{rule}."] if rule else [])
+
+
+@pytest.mark.parametrize("follows", ["upright", "stored"])
+def test_a_mask_without_exif_follows_what_the_other_pairs_show(tmp_path, follows):
+    def save(name, orientation, quarter_turns):
+        exif, stored = Image.Exif(), np.rot90(CLEAN, quarter_turns).copy()
+        exif[274] = orientation
+        put(tmp_path / f"rgb/{name}.jpg", noise(*stored.shape, 3), exif=exif)
+        put(tmp_path / f"masks/{name}.png", CLEAN if follows == "upright" else stored)
+
+    save("a", 3, 2)
+    with pytest.raises(UserError, match=r"a\.jpg has an EXIF rotation.*mask_orientation=upright"):
+        read_all(tmp_path, THREE)
+    np.testing.assert_array_equal(read_all(tmp_path, THREE, mask_orientation=follows), [CLEAN])
+    np.testing.assert_array_equal(
+        read_all(tmp_path, THREE, **upgraded_domain({})), [Image.open(tmp_path / "masks/a.png")]
+    )
+    save("b", 6, 1)
+    np.testing.assert_array_equal(read_all(tmp_path, THREE), [CLEAN, CLEAN])
+
+
+@pytest.mark.parametrize(
+    ("mask", "options"),
+    [
+        (np.dstack([ZERO, ZERO, ZERO, 255 * BINARY]), {}),
+        (np.dstack([ZERO, 255 * BINARY]), {}),
+        (paletted(9 - BINARY, np.zeros((10, 3))), {"transparency": 9}),
+        (np.dstack([1 - BINARY] * 3), {"transparency": (1, 1, 1)}),
+        (9 - 9 * BINARY, {"transparency": 9}),
+    ],
+)
+def test_transparent_pixels_are_a_value_of_their_own(tmp_path, mask, options):
+    put(tmp_path / "rgb/a.jpg", noise(*SIZE, 3))
+    put(tmp_path / "masks/a.png", mask, **options)
+    with pytest.raises(UserError, match="no class: transparent"):
+        read_all(tmp_path, label_map={"ink": "#000000", "other": "#010101"})
+    np.testing.assert_array_equal(read_all(tmp_path, label_map={"paper": "transparent", "ink": "#000000"}), [BINARY])

@@ -3,3 +3,6 @@
 defaults:
   - source_only_day
   - override /source: camvid_dusk
+  - _self_
+
+source: {oracle: true}

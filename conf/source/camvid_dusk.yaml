@@ -3,4 +3,5 @@ defaults:
   - _self_
 
 name: CamVid at dusk
+expected_images: 62
 include: 0001TP*

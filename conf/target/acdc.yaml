@@ -11,6 +11,8 @@ val_include: [val/*, "*/val/*"]
 image_suffix: _rgb_anon
 label_suffix: _gt_labelTrainIds
 ignore_unlisted: true
+expected_images: 1600
+expected_val_images: 406
 size: [540, 960]
 help: |-
   Get rgb_anon_trainvaltest.zip and gt_trainval.zip from https://acdc.vision.ee.ethz.ch as

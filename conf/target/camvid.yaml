@@ -3,6 +3,8 @@ images: ${data_root}/camvid/train
 val_images: ${data_root}/camvid/val
 val_labels: ${data_root}/camvid/valannot
 ignore_unlisted: true
+expected_images: 367
+expected_val_images: 101
 size: [240, 320]
 label_map: {sky: 0, building: 1, pole: 2, road: 3, sidewalk: 4, tree: 5, sign: 6, fence: 7, car: 8, person: 9}
 help: |-

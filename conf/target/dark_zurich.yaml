@@ -9,6 +9,8 @@ val_labels: ${data_root}/dark_zurich/gt/val/night
 image_suffix: _rgb_anon
 label_suffix: _gt_labelTrainIds
 ignore_unlisted: true
+expected_images: 2416
+expected_val_images: 50
 size: [540, 960]
 help: |-
   Get Dark_Zurich_train_anon.zip and Dark_Zurich_val_anon.zip from ETH Zurich's TRACE project as

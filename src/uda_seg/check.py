@@ -21,8 +21,8 @@ def run(request: Request) -> None:
     from uda_seg.data.domain import Domain
     from uda_seg.files import refuse_existing
     from uda_seg.hardware import default_device
-    from uda_seg.reporting.sheets import contact_sheet, save
-    from uda_seg.reporting.tables import findings_text
+    from uda_seg.reporting.findings import contact_sheet, findings_text
+    from uda_seg.reporting.sheets import save
     from uda_seg.store.run_folder import new_run_dir
     from uda_seg.training.sizing import settle
 
@@ -32,7 +32,7 @@ def run(request: Request) -> None:
     settle(config, default_device())
     findings = check_data(Domain(**config["source"]), Domain(**config["target"]), config["classes"])
     print(findings_text(findings))
-    if sheet := contact_sheet(findings, config["beta"].get("value") or 0.01):
+    if sheet := contact_sheet(findings, config["beta"].get("value")):
         save(sheet, picture)
         print(f"\nThe contact sheet is {picture}")
     if faults := findings.faults:

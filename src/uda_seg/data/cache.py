@@ -7,17 +7,30 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from filelock import FileLock
+from numpy.typing import NDArray
 
 from uda_seg.data.classes import Pixels
 from uda_seg.errors import require_range
-from uda_seg.files import PARTIAL, atomic, digest, stamp
+from uda_seg.files import PARTIAL, atomic, cache_folder, digest, stamp
 
-VERSION = 1  # of how files are decoded
+VERSION = 2  # of how files are decoded
 UNUSED_SECONDS = 7 * 24 * 3600
 GB = 10**9
+
+
+def kept_array(purpose: str, settings: object, make: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+    """A small, costly result from the user's cache folder. Without that folder, it is made each time."""
+    path = cache_folder(purpose) / f"{digest(settings)}.npy"
+    with suppress(OSError, ValueError, EOFError):
+        return np.asarray(np.load(path))
+    array = make()
+    with suppress(OSError), atomic(path) as file:
+        np.save(file, array)
+    return array
 
 
 class Cache:

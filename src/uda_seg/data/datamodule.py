@@ -5,7 +5,7 @@ import os
 import signal
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,15 +14,18 @@ from torch.utils.data import DataLoader
 
 from uda_seg import distributed
 from uda_seg.data.cache import Cache
+from uda_seg.data.checks import MASKS_TRIED, faults_of, leaks
 from uda_seg.data.domain import Domain, samples_of
+from uda_seg.data.duplicates import without_copies
 from uda_seg.data.formats.images import Size, checked_size
-from uda_seg.data.listing import Listing, Sample, spread
-from uda_seg.data.parallel import read_ahead
+from uda_seg.data.listing import Listing, Sample, counted, parted, require_sound
+from uda_seg.data.notes import notes_on
 from uda_seg.data.pool import Pool
 from uda_seg.data.pseudo_labels import PseudoLabels
 from uda_seg.data.sampling import Counts, Sampling, count_classes
-from uda_seg.data.scored import IMAGES_TRIED, ScoredImages
-from uda_seg.data.stream import SourceSampler, Stream, TargetSampler
+from uda_seg.data.scored import ScoredImages
+from uda_seg.data.stream import Alternating, SourceSampler, Stream, TargetSampler
+from uda_seg.data.survey import Survey
 from uda_seg.data.views import Augmentation
 from uda_seg.errors import UserError, require_count
 
@@ -37,6 +40,9 @@ class AdaptationDataModule(LightningDataModule):
     own reads its validation masks with the source's. The `seed` is by default that of `seed_everything`.
 
     `held_back_names`, each as `FOLDER NUMBER/NAME`, fixes the source's split to that of an earlier start.
+
+    `labelled` holds a few target images with labels, which fill every second slot of the source's stream.
+    Validation images with the same pixels as one of them are left out.
     """
 
     def __init__(
@@ -54,6 +60,7 @@ class AdaptationDataModule(LightningDataModule):
         workers: int = 0,
         cache: Cache | None = None,
         held_back_names: Collection[str] | None = None,
+        labelled: Domain | None = None,
     ) -> None:
         super().__init__()
         require_count("batch_size", batch_size)
@@ -63,7 +70,12 @@ class AdaptationDataModule(LightningDataModule):
         size = checked_size("crop", crop) or 0
         self.crop = (size, size) if isinstance(size, int) else size
         require_count("crop", min(self.crop), 16)
-        self.source, self.target = source, target.with_labels_like(source)
+        if labelled and labelled.hold_back:
+            raise UserError("labelled.hold_back has no effect, as all of these images are trained on. Leave it out.")
+        self.source, self.labelled = source, labelled
+        self.target = target.with_labels_like(source)
+        if labelled:
+            self.target = self.target.without_labels_of(labelled)
         self.classes = source.classes(classes)
         self.batch_size, self.seed, self.workers = batch_size, seed, workers
         self.augment, self.sampling, self.cache = (
@@ -82,13 +94,14 @@ class AdaptationDataModule(LightningDataModule):
     @cached_property
     def source_split(self) -> list[tuple[list[Sample], list[Sample]]]:
         """For each of the source's folders, the samples to train on and those held back."""
+        groups = [part.samples for part in self.source_listings]
         if self.held_back_names is None:
-            return [self.source.split(part.samples) for part in self.source_listings]
-        names, split = set(self.held_back_names), []
-        for group, part in enumerate(self.source_listings):
-            trained = [sample for sample in part.samples if f"{group}/{sample.name}" not in names]
-            split.append((trained, [sample for sample in part.samples if f"{group}/{sample.name}" in names]))
-        return split
+            return self.source.split(groups)
+        held = [name.partition("/") for name in self.held_back_names]
+        return [
+            parted(samples, {name for number, _, name in held if number == str(group)})
+            for group, samples in enumerate(groups)
+        ]
 
     @cached_property
     def source_pool(self) -> Pool:
@@ -96,8 +109,23 @@ class AdaptationDataModule(LightningDataModule):
         return Pool(self.source, [trained for trained, _ in self.source_split], self.cache)
 
     @cached_property
+    def labelled_listings(self) -> list[Listing]:
+        return self.labelled.list_labelled("labelled") if self.labelled else []
+
+    @cached_property
+    def labelled_pool(self) -> Pool | None:
+        return self._pool(self.labelled, self.labelled_listings) if self.labelled else None
+
+    @cached_property
+    def target_listings(self) -> list[Listing]:
+        return self.target.list_unlabelled()
+
+    @cached_property
     def target_pool(self) -> Pool:
-        return Pool(self.target, [samples_of([part]) for part in self.target.list_unlabelled()], self.cache)
+        return self._pool(self.target, self.target_listings)
+
+    def _pool(self, domain: Domain, listings: list[Listing]) -> Pool:
+        return Pool(domain, [samples_of([part]) for part in listings], self.cache)
 
     @cached_property
     def held_back(self) -> ScoredImages:
@@ -105,41 +133,61 @@ class AdaptationDataModule(LightningDataModule):
         return ScoredImages(self.source, samples, self.mapper)
 
     @cached_property
-    def validation(self) -> ScoredImages:
-        return ScoredImages.validation(self.target, self.classes)
+    def validation_listings(self) -> list[Listing]:
+        return self.target.list_validation()
 
     @cached_property
-    def class_counts(self) -> list[Counts]:
-        count = partial(count_classes, self.source, mapper=self.mapper, classes=len(self.classes))
-        return [count(group) for group in self.source_pool.groups]
+    def validation(self) -> ScoredImages:
+        samples = samples_of(self.validation_listings)
+        if pool := self.labelled_pool:
+            samples = without_copies(self.target, samples, pool.domain, pool.samples)
+        return ScoredImages(self.target, samples, self.target.mapper(self.classes))
+
+    def _counts(self, pool: Pool) -> list[Counts]:
+        mapper = pool.domain.mapper(self.classes)
+        return [count_classes(pool.domain, group, mapper, len(self.classes)) for group in pool.groups]
 
     @cached_property
     def native_sizes(self) -> tuple[Size, Size] | None:
         """The smallest and largest of a sample of the images that get the target's working size."""
-        sizes = self.target.measure("target", SIZES_MEASURED)[1]
-        if self.source.size == self.target.size:
-            sizes += self.source.measure("source", SIZES_MEASURED)[1]
-        with suppress(UserError):
-            sizes += self.target.native_sizes(spread(self.validation.samples, SIZES_MEASURED))
+        parts = [(self.target, "target_listings"), (self.target, "validation_listings")]
+        parts += [(self.source, "source_listings")] * (self.source.size == self.target.size)
+        sizes = []
+        for domain, listings in parts:
+            with suppress(UserError):  # a part that is not trained on may be missing
+                sizes += domain.native_sizes(samples_of(getattr(self, listings)), SIZES_MEASURED)
         return (min(sizes, key=math.prod), max(sizes, key=math.prod)) if sizes else None
 
     def describe(self) -> list[str]:
-        """What was found out about the files, for a run to print at its start."""
-        ranges = {"source": self.source.used_intensity, "target": self.target.used_intensity}
-        return [f"{role}.intensity={list(found)}" for role, found in ranges.items() if isinstance(found, tuple)]
+        """How the files were understood, for a run to print at its start."""
+        lines = notes_on("source", self.source, self.source_listings)
+        if self.labelled:
+            lines += notes_on("labelled", self.labelled, self.labelled_listings)
+        with suppress(UserError):  # a target that is not trained on may be missing
+            lines += notes_on("target", self.target, self.target_listings)
+        lines += notes_on("validation", self.target, self.validation_listings)
+        if copies := len(samples_of(self.validation_listings)) - len(self.validation.samples):
+            lines.append(f"Validation: leaves out {counted(copies, 'image')} that training sees with labels.")
+        return lines
 
     def verify_labelled(self) -> None:
-        """The quick check before training: every name and file size, and the content of a few files."""
-        for labelled in (
-            *(ScoredImages(self.source, group, self.mapper) for group in self.source_pool.groups),
-            self.validation,
-        ):
-            labelled.verify()
+        """The checks of `uda-seg check` before training: on every name and file size, and on a few files' content."""
+        source = self._survey("source", self.source, self.source_listings)
+        if self.labelled:
+            self._survey("labelled", self.labelled, self.labelled_listings)
+        validation = self._survey("validation", self.target, [Listing(self.validation.samples)])
+        require_sound(leaks(source, validation))
+
+    def _survey(self, role: str, domain: Domain, listings: list[Listing]) -> Survey:
+        mapper = None if role == "target" else domain.mapper(self.classes)
+        survey = Survey(role, domain, listings, mapper, MASKS_TRIED)
+        require_sound(faults_of(survey))
+        return survey
 
     def verify_target(self, needs: frozenset[str]) -> None:
         """The same for the target and its pseudo-labels, as far as a method `needs` them."""
         if "target" in needs:
-            list(read_ahead(self.target.read_image, spread(self.target_pool.samples, IMAGES_TRIED)))
+            self._survey("target", self.target, self.target_listings)
         kind = self.stored.kind if self.stored else None
         if unused := {kind} - needs - {None}:
             raise UserError(f"This method does not read {unused.pop()} pseudo-labels. Leave out pseudo_labels.")
@@ -153,13 +201,19 @@ class AdaptationDataModule(LightningDataModule):
     def stream(self, needs: frozenset[str] = frozenset({"target"}), start: int = 0) -> Stream:
         """This rank's batches. `needs` names what they must hold, as a method's `needs` does."""
         per_rank = share_of_batch(self.batch_size, distributed.world_size())
-        counts = distributed.on_rank_zero(lambda: self.class_counts) if self.sampling else ()
-        source = SourceSampler(self.source_pool, self.mapper, self.crop, self.augment, self.sampling, counts)
+        samplers = [self._sampler("source", self.source_pool, self.augment.source_scale)]
+        if self.labelled_pool:
+            samplers.append(self._sampler("labelled", self.labelled_pool, self.augment.target_scale))
         target = None
         if "target" in needs:
             target = TargetSampler(self.target_pool, self.classes, self.crop, self.augment, needs, self.stored)
         slots = range(distributed.rank() * per_rank, (distributed.rank() + 1) * per_rank)
-        return Stream(source, target, self.seed, self.batch_size, slots, start)
+        return Stream(Alternating(samplers), target, self.seed, self.batch_size, slots, start)
+
+    def _sampler(self, purpose: str, pool: Pool, scale: Sequence[float]) -> SourceSampler:
+        counts = distributed.on_rank_zero(lambda: self._counts(pool)) if self.sampling else ()
+        mapper = pool.domain.mapper(self.classes)
+        return SourceSampler(pool, mapper, self.crop, scale, self.augment.flip, self.sampling, counts, purpose)
 
     def train_dataloader(self) -> DataLoader[Any]:
         assert self.trainer is not None

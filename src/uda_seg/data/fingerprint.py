@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import zlib
 from collections.abc import Sequence
+from functools import cache, lru_cache
 from pathlib import Path
 
 from uda_seg.data.listing import Sample
@@ -15,14 +17,32 @@ BLOCK, BLOCKS, WHOLE_UP_TO = 4096, 64, 2**22
 
 def fingerprint(groups: Sequence[Sequence[Sample]]) -> dict[str, str]:
     """A digest of each sample's files, by `FOLDER NUMBER/NAME`."""
+    content = cache(content_of)  # the frames of a clip share their file
+
+    def label(sample: Sample) -> object:
+        if sample.annotation:  # the image's own shapes, and not the whole of a COCO file
+            return label_identity(sample)
+        mask = sample.label and content(sample.label, True)
+        return (mask, label_identity(sample)) if sample.legend else mask
+
     return {
-        f"{group}/{sample.name}": digest(_content(sample.image), sample.label and _content(sample.label, True))[:12]
+        f"{group}/{sample.name}": digest(content(sample.image), label(sample))[:12]
         for group, samples in enumerate(groups)
         for sample in samples
     }
 
 
-def _content(path: str, whole: bool = False) -> tuple[int, bytes]:
+def label_identity(sample: Sample) -> object:
+    """What decides a sample's labels, besides the content of a mask file."""
+    shapes = sample.annotation.shapes if sample.annotation else ()
+    outlines = [(shape.name, shape.draw.__name__, zlib.crc32(shape.data)) for shape in shapes]
+    return sample.frame, outlines, _legend_digest(sample.legend)
+
+
+_legend_digest = lru_cache(64)(digest)
+
+
+def content_of(path: str, whole: bool = False) -> tuple[int, bytes]:
     """Reads as little of a file as tells it from another, so that a large data set starts in seconds."""
     with Path(path).open("rb") as file:
         size = os.fstat(file.fileno()).st_size

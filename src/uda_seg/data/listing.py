@@ -1,17 +1,22 @@
-"""Finding the images of a folder tree, and the mask of each."""
+"""The files of a folder tree, and the samples that they make."""
 
+import fnmatch
 import os
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from uda_seg.data.formats import images, video
+from uda_seg.data.formats.annotations import Annotation
 from uda_seg.data.formats.arrays import spread as spread
-from uda_seg.data.formats.images import EXTENSIONS
+from uda_seg.data.formats.masks import Legend
+from uda_seg.errors import UserError, abridge
 from uda_seg.files import digest
+
+Patterns = str | Sequence[str] | None
 
 
 class File(NamedTuple):
@@ -23,21 +28,36 @@ class File(NamedTuple):
     def stem(self) -> str:
         return self.name.rpartition(".")[0]
 
+    @property
+    def extension(self) -> str:
+        _, dot, ending = self.name.rpartition("/")[2].rpartition(".")
+        return dot and dot + ending.lower()
+
 
 class Sample(NamedTuple):
     name: str
     image: str  # paths are kept as text, as 50,000 Path objects take a noticeable time to make
-    label: str | None = None
+    label: str | None = None  # the mask, or the file that holds the annotation
     frame: int | None = None  # of a video, or the page of a TIFF that has several
+    annotation: Annotation | None = None
+    legend: Legend = ()
+
+    @property
+    def where(self) -> str:
+        """How a message names the image."""
+        return self.image if self.frame is None else f"frame {self.frame} of {self.image}"
 
 
 @dataclass
 class Listing:
-    """The samples of one folder, and what is wrong with it."""
+    """The samples of one folder, what is wrong with it, and what was left out."""
 
     samples: list[Sample] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # how its files were understood
     excluded: int = 0
+    passed_over: list[File] = field(default_factory=list)  # neither images nor labels
+    unused_labels: list[str] = field(default_factory=list)  # those without an image
     files: list[File] = field(default_factory=list)
 
     @property
@@ -46,10 +66,38 @@ class Listing:
         return digest([(file.name, file.size) for file in self.files])
 
 
-def find_images(folder: Path, skip: Path | None = None) -> list[File]:
-    """All image files below a folder by name, without hidden ones and those in the folder `skip`."""
-    seen = {folder.resolve()} | ({skip.resolve()} if skip else set())
-    return sorted(_walk(str(folder), "", seen))
+def samples_of(listings: list[Listing]) -> list[Sample]:
+    """All samples, if nothing is wrong with them."""
+    require_sound([fault for listing in listings for fault in listing.faults])
+    return [sample for listing in listings for sample in listing.samples]
+
+
+def require_sound(faults: list[str]) -> None:
+    if faults:
+        raise UserError(abridge(faults, 5, "\n"))
+
+
+def names_in(samples: Iterable[Sample]) -> list[str]:
+    """The class names that the samples' label files give, in their order."""
+    legends = {id(sample.legend): sample.legend for sample in samples}  # a folder's samples share one
+    return list(dict.fromkeys(name for legend in legends.values() for _, name in legend))
+
+
+def parted(samples: list[Sample], names: Container[str]) -> tuple[list[Sample], list[Sample]]:
+    """The samples that are not among the `names`, and those that are."""
+    others = [sample for sample in samples if sample.name not in names]
+    return others, [sample for sample in samples if sample.name in names]
+
+
+def find_files(folder: Path, skip: Iterable[Path] = ()) -> list[File]:
+    """All files below a folder by name, without hidden ones and those in the folders to `skip`."""
+    return sorted(_walk(str(folder), "", {each.resolve() for each in (folder, *skip)}))
+
+
+def find_images(folder: Path) -> list[File]:
+    """Images and videos, and the pictures in formats that are not read, which are to be named."""
+    extensions = {*images.EXTENSIONS, *images.UNREAD_EXTENSIONS, *video.EXTENSIONS}
+    return [file for file in find_files(folder) if file.extension in extensions]
 
 
 def _walk(folder: str, prefix: str, seen: set[Path]) -> Iterator[File]:
@@ -58,54 +106,13 @@ def _walk(folder: str, prefix: str, seen: set[Path]) -> Iterator[File]:
             if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir"):
                 continue
             name = prefix + unicodedata.normalize("NFC", entry.name)
-            if entry.is_dir():
-                if (real := Path(entry.path).resolve()) not in seen:
-                    yield from _walk(entry.path, name + "/", seen | {real})
-            elif "." + name.rpartition(".")[2].lower() in EXTENSIONS:
+            if not entry.is_dir():
                 yield File(name, entry.path, entry.stat().st_size if entry.is_file() else 0)
+            elif (real := Path(entry.path).resolve()) not in seen:
+                yield from _walk(entry.path, name + "/", seen | {real})
 
 
-def with_suffix(files: list[File], suffix: str | None) -> list[File]:
-    ending = _bare(suffix)
-    return [file for file in files if file.stem.endswith(ending)]
-
-
-def pair(
-    images: list[File], masks: list[File], image_suffix: str | None, label_suffix: str | None, folder: Path
-) -> Listing:
-    """Pairs files whose relative names agree but for their extensions and suffixes.
-
-    A suffix that is not given is the ending that all names share, such as `_mask`, where that pairs more files.
-    """
-    ways = [(ours, theirs) for ours in _suffixes(images, image_suffix) for theirs in _suffixes(masks, label_suffix)]
-    ours, theirs = max(ways, key=lambda way: len(_keys(images, way[0]) & _keys(masks, way[1])))
-    candidates, claims = defaultdict(list), defaultdict(list)
-    for mask in masks:
-        candidates[mask.stem.removesuffix(theirs)].append(mask)
-    listing = Listing()
-    for image in images:
-        key = image.stem.removesuffix(ours)
-        match candidates.get(image.name) or candidates.get(key, []):
-            case [mask]:
-                listing.samples.append(Sample(image.name, image.path, mask.path))
-                listing.faults += empty_files([mask])
-                claims[mask.path].append(image.path)
-            case []:
-                listing.faults.append(
-                    f"{image.path} has no label: there is no {folder / key}{theirs}.png or the like. "
-                    "Add it, set image_suffix and label_suffix if names differ, or list the image under exclude."
-                )
-            case [first, second, *_]:
-                listing.faults.append(f"{image.path} has two masks, {first.path} and {second.path}. Remove one.")
-    listing.faults += [
-        f"{mask} is the mask of two images, {owners[0]} and {owners[1]}. Rename or remove one."
-        for mask, owners in claims.items()
-        if len(owners) > 1
-    ]
-    return listing
-
-
-def empty_files(files: list[File]) -> list[str]:
+def empty_files(files: Iterable[File]) -> list[str]:
     return [
         f"{file.path} is empty or a broken link. Replace it, or list it under exclude."
         for file in files
@@ -113,19 +120,28 @@ def empty_files(files: list[File]) -> list[str]:
     ]
 
 
-def _bare(suffix: str | None) -> str:
-    """A suffix without the extension that it may have been given with."""
-    stem, dot, extension = (suffix or "").rpartition(".")
-    return stem if dot + extension.lower() in EXTENSIONS else suffix or ""
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def _suffixes(files: list[File], given: str | None) -> list[str]:
-    if given is not None:
-        return [_bare(given)]
-    backwards = os.path.commonprefix([file.stem[::-1] for file in files])  # noqa: RUF071
-    shared = backwards[::-1].rpartition("/")[2]
-    return ["", *(shared[match.start() :] for match in re.finditer(r"[-_. ]", shared))]
+def as_list(patterns: Patterns) -> list[str]:
+    return [patterns] if isinstance(patterns, str) else list(patterns or ())
 
 
-def _keys(files: list[File], suffix: str) -> set[str]:
-    return {file.stem.removesuffix(suffix) for file in files}
+def matcher(patterns: Patterns) -> Callable[[File], bool]:
+    """Matches a file's name or relative path, with or without its extension, to the letter or as a glob.
+
+    A single pattern that begins with `!` matches all other files.
+    """
+    if isinstance(patterns, str) and patterns.startswith("!"):
+        unwanted = matcher(patterns[1:])
+        return lambda file: not unwanted(file)
+    literals = {unicodedata.normalize("NFC", str(pattern)) for pattern in as_list(patterns)}
+    match = re.compile("|".join(map(fnmatch.translate, literals))).match
+
+    def matches(file: File) -> bool:
+        base = file.name.rpartition("/")[2]
+        names = {file.name, file.stem, base, base.rpartition(".")[0]}
+        return file.path in literals or not names.isdisjoint(literals) or any(map(match, names))
+
+    return matches if literals else lambda file: False

@@ -13,13 +13,19 @@ from uda_seg import distributed
 T = TypeVar("T")
 R = TypeVar("R")
 MOST_THREADS = 8
+PIXELS_AT_ONCE = 200_000_000  # decoding takes about 12 bytes for each
+
+
+def threads_for(pixels: int = 0) -> int:
+    """How many images of this many pixels are decoded side by side."""
+    return max(1, min(MOST_THREADS, torch.get_num_threads() + 1, PIXELS_AT_ONCE // max(pixels, 1)))
 
 
 def read_ahead(
     function: Callable[[T], R], items: Iterable[T], label: str | None = None, ahead: int | None = None
 ) -> Iterator[R]:
     """`map` on threads, in order, with at most `ahead` results waiting. A `label` adds a progress bar."""
-    ahead = ahead or min(MOST_THREADS, torch.get_num_threads() + 1)
+    ahead = ahead or threads_for()
     total = len(items) if isinstance(items, Sized) else None
     hidden = True if label is None or distributed.rank() else None
     waiting: deque[Future[R]] = deque()

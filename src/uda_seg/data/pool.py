@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from uda_seg.data.cache import Cache
 from uda_seg.data.classes import Pixels
 from uda_seg.data.domain import Domain
+from uda_seg.data.fingerprint import label_identity
 from uda_seg.data.label_map import LabelMap
 from uda_seg.data.listing import Sample
 from uda_seg.ops.draws import generator
@@ -33,21 +34,15 @@ class Pool:
         return group, int(_shuffled(purpose, seed, group, lap, len(self.groups[group]))[index])
 
     def image(self, sample: Sample) -> Pixels:
-        settings = (
-            self.domain.size,
-            self.domain.resample,
-            self.domain.used_intensity,
-            self.domain.used_bands,
-            sample.frame,
-        )
-        return self.cache.get([sample.image], settings, lambda: self.domain.read_image(sample))
+        domain = self.domain
+        settings = domain.size, domain.resample, domain.used_intensity, domain.used_bands, sample.frame
+        return self.cache.get([sample.image], settings, lambda: domain.read_image(sample))
 
     def labels(self, sample: Sample, mapper: LabelMap) -> Pixels:
-        files, settings = (
-            [sample.image, str(sample.label)],
-            (self.domain.size, self.domain.label_channel, mapper),
-        )
-        return self.cache.get(files, settings, lambda: self.domain.read_labels(sample, mapper))
+        domain = self.domain
+        files = [sample.image, str(sample.label)]
+        settings = domain.size, domain.mask_turn(sample), domain.mask_settings, mapper, label_identity(sample)
+        return self.cache.get(files, settings, lambda: domain.read_labels(sample, mapper))
 
 
 @lru_cache(maxsize=64)

@@ -10,14 +10,15 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
+from uda_seg.data.cache import kept_array
 from uda_seg.data.classes import Pixels
 from uda_seg.data.domain import Domain
+from uda_seg.data.fingerprint import label_identity
 from uda_seg.data.label_map import LabelMap
 from uda_seg.data.listing import Sample
-from uda_seg.data.parallel import read_ahead
 from uda_seg.data.views import View
 from uda_seg.errors import UserError, require_range
-from uda_seg.files import atomic, cache_folder, digest, stamp
+from uda_seg.files import digest, stamp
 
 Counts = NDArray[np.int64]
 
@@ -86,16 +87,15 @@ def pixels_per_class(labels: Pixels, classes: int) -> Counts:
 
 def count_classes(domain: Domain, samples: list[Sample], mapper: LabelMap, classes: int) -> Counts:
     """(images, C): each mask's pixels per class at its native size. Kept in the user's cache."""
-    stamps = [(sample.label, stamp(Path(str(sample.label)))) for sample in samples]
-    path = cache_folder("class_counts") / f"{digest(stamps, mapper, domain.label_channel, classes)}.npy"
-    if path.exists():
-        return np.asarray(np.load(path))
-    rows = read_ahead(
-        lambda sample: pixels_per_class(mapper(domain.read_mask(sample)), classes),
-        samples,
-        "Counting classes",
+
+    def count(sample: Sample) -> Counts:
+        return pixels_per_class(mapper(domain.read_mask(sample)), classes)
+
+    def state(sample: Sample) -> str:
+        files = [sample.label, sample.image] if sample.annotation else [sample.label]  # shapes take the image's size
+        return digest([(file, stamp(Path(str(file)))) for file in files], label_identity(sample))
+
+    settings = list(map(state, samples)), mapper, domain.mask_settings, classes
+    return kept_array(
+        "class_counts", settings, lambda: np.stack(list(domain.read_each(count, samples, "Counting classes")))
     )
-    counts = np.stack(list(rows))
-    with atomic(path) as file:
-        np.save(file, counts)
-    return counts

@@ -9,15 +9,13 @@ from torch.utils.data import IterableDataset
 
 from uda_seg import distributed
 from uda_seg.data.batch import Fault, SourceBatch
+from uda_seg.data.checks import MASKS_TRIED, faults_of
 from uda_seg.data.classes import Pixels
 from uda_seg.data.domain import Domain, samples_of
-from uda_seg.data.label_map import LabelMap, ambiguities
-from uda_seg.data.listing import Sample, spread
-from uda_seg.data.parallel import read_ahead
+from uda_seg.data.label_map import LabelMap
+from uda_seg.data.listing import Listing, Sample, require_sound
+from uda_seg.data.survey import Survey
 from uda_seg.errors import UserError
-from uda_seg.ops.losses import IGNORE
-
-MASKS_TRIED, IMAGES_TRIED = 8, 2
 
 
 def as_batch(pixels: Pixels) -> Tensor:
@@ -42,23 +40,12 @@ class ScoredImages(IterableDataset[SourceBatch | Fault | None]):
 
     def verify(self) -> None:
         """Decodes a few of the files, and raises what is wrong with them."""
-        # A few masks can raise a doubt, but only all of them can confirm it.
-        if self._doubts(spread(self.samples, MASKS_TRIED)) and (faults := self._doubts(self.samples)):
-            raise UserError(faults[0])
-        list(read_ahead(self.domain.read_image, spread(self.samples, IMAGES_TRIED)))
-
-    def _doubts(self, samples: list[Sample]) -> list[str]:
-        found, classes = [], set[int | None]()
-        for mask in read_ahead(self.domain.read_mask, samples, "Reading masks"):
-            found.append((str(mask.path), mask.entries.values()))
-            classes.update(self.mapper.classes_of(mask).values())
-        if samples and classes <= {None, IGNORE}:
-            return [f"Every pixel of {samples[0].label} and the masks beside it is ignored. Correct label_map."]
-        return ambiguities(found, self.mapper)
+        survey = Survey("validation", self.domain, [Listing(self.samples)], self.mapper, MASKS_TRIED)
+        require_sound(faults_of(survey))
 
     def __iter__(self) -> Iterator[SourceBatch | Fault | None]:
         share = distributed.shard(self.samples)
-        yield from read_ahead(self._read_or_fault, share, "Scoring")
+        yield from self.domain.read_each(self._read_or_fault, share, "Scoring")
         if not share:
             yield None
 

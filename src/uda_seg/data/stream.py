@@ -32,20 +32,33 @@ class SourceSampler:
     pool: Pool
     mapper: LabelMap
     crop: Size
-    augment: Augmentation
+    scale: Sequence[float]
+    flip: bool
     sampling: Sampling | None = None
     counts: Sequence[Counts] = ()  # for each group, if there is a `sampling`
+    purpose: str = "source"
 
     def __call__(self, seed: int, position: int) -> Fields:
-        rng = generator("source", seed, position)
-        group, index = self.pool.locate("source", seed, position)
+        rng = generator(self.purpose, seed, position)
+        group, index = self.pool.locate(self.purpose, seed, position)
         if self.sampling:
             index, wanted = self.sampling.choose(rng, self.counts[group])
         sample = self.pool.groups[group][index]
         image, labels = self.pool.image(sample), self.pool.labels(sample, self.mapper)
-        draw = partial(View.draw, rng, image.shape, self.crop, self.augment.source_scale, self.augment.flip)
+        draw = partial(View.draw, rng, image.shape, self.crop, self.scale, self.flip)
         view = self.sampling.place(rng, labels, wanted, draw) if self.sampling else draw()
         return {"images": view.image(image), "labels": view.labels(labels)}
+
+
+@dataclass
+class Alternating:
+    """Samplers that take the positions of the stream in turn. Each sees a stream of its own, without gaps."""
+
+    samplers: Sequence[SourceSampler]
+
+    def __call__(self, seed: int, position: int) -> Fields:
+        own_position, turn = divmod(position, len(self.samplers))
+        return self.samplers[turn](seed, own_position)
 
 
 @dataclass
@@ -90,7 +103,7 @@ class TargetSampler:
 class Stream(IterableDataset[Batch | Fault]):
     """One rank's batches from the step `start` on. Loader workers take turns, so their number changes nothing."""
 
-    source: SourceSampler
+    source: Alternating
     target: TargetSampler | None
     seed: int
     batch_size: int

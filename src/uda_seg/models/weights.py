@@ -1,5 +1,6 @@
 """Finding and reading weights. Nothing is unpickled but tensors and plain values, and nothing loads in part."""
 
+import errno
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
@@ -29,12 +30,17 @@ def weights_file(pretrained: bool | str | Path, repository: str | None) -> Path:
 
 
 def _fetch(repository: str, name: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
     try:
         cached = try_to_load_from_cache(repository, name)  # first, so that an offline node waits for no time-out
         return Path(cached if isinstance(cached, str) else hf_hub_download(repository, name))
     except Exception as error:  # the hub's errors have no common base
+        if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.ENOSPC):
+            raise UserError(
+                f"{name} of {repository} cannot be saved in the hub's cache, {constants.HF_HUB_CACHE} "
+                f"({error.strerror}). Set HF_HOME to a folder that you can write to, or pass model.pretrained=FILE."
+            ) from error
         raise UserError(
             f"{name} of {repository} could not be fetched from the Hugging Face hub ({type(error).__name__}). "
             "Run `uda-seg download` with the same keys where there is a network, or pass model.pretrained=FILE."

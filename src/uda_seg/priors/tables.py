@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from uda_seg.data.cache import kept_array
 from uda_seg.errors import UserError, suggest
-from uda_seg.files import atomic, cache_folder, digest
 
 Prior = Callable[[Sequence[str]], Tensor]
 
@@ -34,9 +33,4 @@ def aliased(classes: Sequence[str], aliases: Mapping[str, str] | None) -> list[s
 
 def cached(settings: object, make: Callable[[], Tensor]) -> Tensor:
     """A table from the user's cache, so that the large model behind it is read once."""
-    path = cache_folder("priors") / f"{digest(settings)}.npy"
-    if not path.exists():
-        table = make()
-        with atomic(path) as file:
-            np.save(file, table.numpy())
-    return torch.from_numpy(np.load(path))
+    return torch.from_numpy(kept_array("priors", settings, lambda: make().numpy()))

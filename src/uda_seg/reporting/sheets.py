@@ -3,20 +3,17 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
 from matplotlib.font_manager import findfont
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from torch import Tensor
 
-from uda_seg.analysis.checking import Findings
 from uda_seg.data.classes import Pixels, palette
 from uda_seg.data.listing import Sample, spread
 from uda_seg.data.overlays import overlay
 from uda_seg.data.scored import ScoredImages, as_batch
 from uda_seg.files import atomic
 from uda_seg.inference.predictor import Predictor
-from uda_seg.ops.fourier import fourier_transfer
 
 Row = Mapping[str, Image.Image]
 CELL_WIDTH, LINE, GAP = 280, 22, 4
@@ -68,21 +65,3 @@ def prediction_sheet(predictors: Mapping[str, Predictor], images: ScoredImages, 
         }
 
     return sheet(map(row, spread(images.samples, count)), classes)
-
-
-def contact_sheet(findings: Findings, beta: float, count: int = 4) -> Image.Image | None:
-    """Both domains at their working sizes, the source's masks, and the source in the target's style."""
-    source, target = findings.surveys["source"], findings.surveys["target"]
-    rows = []
-    for ours, theirs in zip(spread(source.sound, count), spread(target.sound, count), strict=False):
-        image, style = source.domain.read_image(ours), target.domain.read_image(theirs)
-        fitted = np.array(Image.fromarray(style).resize((image.shape[1], image.shape[0])))
-        row = {f"source at {image.shape[1]}×{image.shape[0]}": Image.fromarray(image)}
-        if source.shares:
-            labels = source.domain.read_labels(ours, source.domain.mapper(findings.classes))
-            row["its mask"] = overlay(image, labels, palette(findings.classes))
-        row[f"restyled, β = {beta:g}"] = Image.fromarray(
-            as_pixels(fourier_transfer(as_batch(image), as_batch(fitted), beta)[0])
-        )
-        rows.append(row | {f"target at {style.shape[1]}×{style.shape[0]}": Image.fromarray(style)})
-    return sheet(rows, findings.classes) if rows else None

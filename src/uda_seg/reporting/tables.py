@@ -4,9 +4,6 @@ from collections.abc import Iterable, Sequence
 
 from tabulate import tabulate
 
-from uda_seg.analysis.checking import Findings
-from uda_seg.data.formats.images import working_size
-from uda_seg.errors import abridge
 from uda_seg.inference.scoring import Metrics
 
 
@@ -28,35 +25,3 @@ def score_table(metrics: Metrics, title: str = "IoU") -> str:
         if key.startswith("miou")
     ]
     return table([*metrics["iou"].items(), *means], ["class", title])
-
-
-def findings_text(findings: Findings) -> str:
-    """What `check` found, but for the faults."""
-    rows = []
-    for name, survey in findings.surveys.items():
-        if common := [size for size, _ in survey.sizes.most_common()]:
-            sizes = abridge([f"{width}×{height}" for height, width in common], 3)
-            height, width = working_size(common[0], survey.domain.size)
-            rows.append((name, len(survey.readings), survey.excluded, sizes, f"{width}×{height}"))
-    parts = [table(rows, ["", "images", "excluded", "sizes (W×H)", "working size"])]
-    if shares := {name: survey.shares for name, survey in findings.surveys.items() if survey.shares}:
-        parts.append(
-            table(
-                zip(findings.classes, *shares.values(), strict=True),
-                ["class", *(f"% of {name}" for name in shares)],
-                2,
-            )
-        )
-    source = findings.surveys["source"]
-    if absent := [name for name, share in zip(findings.classes, source.shares, strict=False) if not share]:
-        parts.append(f"No source mask shows {abridge(absent)}, so no model can learn to predict it.")
-    if source.proposed_map and not source.domain.ignore_unlisted:
-        parts.append(
-            f'A map of the values in the source\'s masks, to rename:\n  "source.label_map={source.proposed_map}"'
-        )
-    if both := findings.also_validated("target"):
-        parts.append(
-            f"{len(both)} images are in both training and validation: {abridge([path for path, _ in both], 3)}.\n"
-            "Training never reads their labels, but their score is not that of unseen images."
-        )
-    return "\n\n".join(parts)

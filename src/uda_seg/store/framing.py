@@ -43,7 +43,7 @@ class Framing:
     @classmethod
     def of(cls, data: "AdaptationDataModule", **given: Any) -> Self:
         """The framing of the target that a model is trained for, but for the keys that are `given`."""
-        found = {
+        found: dict[str, Any] = {
             "size": data.target.size,
             "resample": data.target.resample,
             "intensity": data.target.used_intensity,

@@ -147,7 +147,7 @@ def upright_size(path: Path, frame: int = 0) -> Size:
 def pending_orientation(image: Image.Image) -> int:
     """The EXIF orientation of an image's pixels. Pillow turns those of a TIFF by itself."""
     # A PNG's own getexif decodes the whole file.
-    orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+    orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
     return int(orientation) if orientation in range(2, 9) and image.format != "TIFF" else 1
 
 

@@ -10,6 +10,7 @@ from PIL import ExifTags
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
 from uda_seg.data.formats.arrays import Size, Values, require_within_limit
+from uda_seg.data.formats.memo import remembered
 from uda_seg.errors import UserError
 
 EXTENSIONS = {".tif", ".tiff"}
@@ -36,13 +37,12 @@ def is_tiff(path: Path) -> bool:
 
 
 def count_pages(path: Path) -> int:
-    with _opened(path) as file:
-        return 1 if _band_axis(file) is not None else len(_full_pages(file))
+    return len(_full_pages(path))
 
 
 def read_page(path: Path, index: int) -> Page:
     with _opened(path) as file:
-        page = _full_pages(file, index + 1)[index]
+        page: Any = file.pages.get(_full_pages(path)[index] if index else 0)
         size = page.imagelength, page.imagewidth
         if _band_axis(file) == 2:
             size = len(file.pages), page.imagelength
@@ -57,7 +57,7 @@ def read_values(path: Path, number: int) -> tuple[Values, bool]:
     with _opened(path) as file:
         if (axis := _band_axis(file)) is not None:
             return np.moveaxis(file.series[0].asarray(), axis, 2), False
-        page: Any = file.pages[number]
+        page: Any = file.pages.get(number)
         values = page.asarray()
         if page.axes.startswith("S"):
             values = np.moveaxis(values, 0, 2)
@@ -70,20 +70,20 @@ def _could_be_alpha(band: Values) -> bool:
     return band.dtype == np.uint8 or np.isin(band[::8, ::8], (0, 1, 255, 65535)).mean() > 0.5
 
 
-def _full_pages(file: TiffFile, most: int | None = None) -> list[Any]:
-    pages: list[Any] = []
-    for number in range(len(file.pages)):
-        page = file.pages.get(number)
-        if not pages or not (page.is_reduced or page.is_mask):
-            pages.append(page)
-        if len(pages) == most:
-            break
-    return pages
+@remembered(2**18)
+def _full_pages(path: Path) -> list[int]:
+    """The numbers of the pages that are images, and not overviews or transparency masks."""
+    with _opened(path) as file:
+        if _band_axis(file) is not None:
+            return [0]
+        others: Iterator[Any] = (file.pages.get(number) for number in range(1, len(file.pages)))
+        return [0, *(page.index for page in others if not (page.is_reduced or page.is_mask))]
 
 
 def _band_axis(file: TiffFile) -> int | None:
     """Where the bands are, if the file's pages together hold one image."""
-    if not file.pages.is_multipage or file.series[0].ndim != 3:
+    is_described = file.is_imagej or file.is_ome or file.is_shaped
+    if not (is_described and file.pages.is_multipage and file.series[0].ndim == 3):
         return None
     series = file.series[0]
     if series.axes == "CYX":

@@ -4,15 +4,14 @@ import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
-from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from uda_seg.data.formats.arrays import Values
+from uda_seg.data.formats.memo import remembered
 from uda_seg.errors import UserError
-from uda_seg.files import stamp
 
 if TYPE_CHECKING:
     from av import VideoFrame, VideoStream
@@ -35,13 +34,9 @@ def is_video(path: str | Path) -> bool:
     return Path(path).suffix.lower() in EXTENSIONS
 
 
+@remembered(2**12)
 def probe(path: Path) -> Clip:
-    """Counts the frames without decoding them, once for each state of the file."""
-    return _probe(path, stamp(path) if path.exists() else ())
-
-
-@lru_cache(maxsize=4096)
-def _probe(path: Path, _stamp: tuple[int, ...]) -> Clip:
+    """Counts the frames without decoding them."""
     with _opened(path) as (container, stream):
         times = [packet.pts for packet in container.demux(stream) if packet.size and not packet.is_discard]
         if not times:
