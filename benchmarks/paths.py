@@ -15,7 +15,7 @@ from PIL import Image
 import uda_seg
 from uda_seg import analyze, check, evaluate, predict, report
 from uda_seg.config.overrides import Request
-from uda_seg.config.settings import training_config
+from uda_seg.config.training import training_config
 from uda_seg.data.classes import CITYSCAPES
 from uda_seg.inference.labelling import class_balanced_labels
 from uda_seg.store import checkpoint

@@ -13,7 +13,7 @@ import torch
 
 import uda_seg
 from uda_seg.hardware import choose_precision
-from uda_seg.methods.engine import Engine
+from uda_seg.methods.base import Method
 
 from . import authors
 from .harness import DEVICE, clock, draw_frames, show, timings, unmeasured
@@ -46,7 +46,7 @@ def _theirs(method, shape, tuned):
 
 def _ours(method, shape, root, *keys):
     """Through `fit`, so with Lightning, the callbacks and the loading from a warm cache."""
-    marks, step = [], Engine.training_step
+    marks, step = [], Method.training_step
 
     def marked(self, batch):
         step(self, batch)
@@ -55,7 +55,7 @@ def _ours(method, shape, root, *keys):
         if len(marks) > TURNS:
             raise Enough
 
-    Engine.training_step = marked
+    Method.training_step = marked
     keys += (
         f"experiment={method}_gta",
         f"data_root={root}",

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from uda_seg.config.overrides import Request
-from uda_seg.config.settings import training_config
+from uda_seg.config.training import training_config
 
 QUICK = (
     "logger=none",
@@ -103,7 +103,7 @@ METHODS = [
     "fda_self_training",
     "dacs",
     "dap",
-    "balanced_masking",
+    "vfm_uda",
     "rare_mix",
     "adversarial",
     "proda",

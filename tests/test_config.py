@@ -1,5 +1,6 @@
 """Composing configs, and refusing bad ones."""
 
+import re
 import subprocess
 import sys
 from importlib.resources import files
@@ -10,10 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import uda_seg
-from uda_seg import Domain, Optimization, UserError
-from uda_seg.config.compose import compose
-from uda_seg.config.objects import build
-from uda_seg.config.overrides import Request
+import uda_seg.__main__ as cli
+from uda_seg import UserError
+from uda_seg.config.overrides import Setting
 
 from .helpers import command, config_of, tiny
 
@@ -28,29 +28,28 @@ def options(group):
 @pytest.mark.parametrize("experiment", options("experiment"))
 def test_every_experiment_composes_and_has_a_source_only_baseline(experiment):
     config, baseline = (config_of(f"experiment={experiment}", *keys) for keys in ([], ["method=source_only"]))
-    Optimization(**config["optimizer"])
-    Domain(**config["source"] | {"size": None}).classes(config["classes"] or ["a", "b"])
-    assert (baseline["beta"]["value"], baseline["prior"], baseline["method"]["masking"]) == (0, {}, 0)
-    parts = {"method", "beta", "prior"}
-    assert all(config[key] == baseline[key] for key in config.keys() - parts)
+    config.source.build(size=None).classes(config.classes or ["a", "b"])
+    assert (baseline.beta.value, baseline.prior, baseline.method.masking) == (0, None, 0)
+    config, baseline = config.plain(), baseline.plain()
+    assert all(config[key] == baseline[key] for key in config.keys() - {"method", "beta", "prior"})
 
 
 @pytest.mark.parametrize(
     "group", ["source", "target", "model", "method", "beta", "prior", "optimizer", "sampling", "logger"]
 )
 def test_every_option_of_a_group_composes_and_differs(group):
-    configs = [repr(config_of(f"{group}={option}") | {"name": None}) for option in options(group)]
+    configs = [repr(config_of(f"{group}={option}").plain() | {"name": None}) for option in options(group)]
     assert len(set(configs)) == len(configs) > 1
 
 
 def test_parts_combine():
     config = config_of("experiment=dap_gta", "beta.value=0.05", "prior.aliases={pole:metal}")
-    assert (build("beta", config["beta"])(0, None), config["prior"]["aliases"]) == (0.05, {"pole": "metal"})
-    assert config_of("experiment=fda_gta", "prior=one_hot", "beta=cosine")["prior"]["projection"] == "fixed"
+    assert (config.beta.build()(0, None), config.prior.aliases) == (0.05, {"pole": "metal"})
+    assert config_of("experiment=fda_gta", "prior=one_hot", "beta=cosine").prior.projection == "fixed"
 
 
 def test_the_default_recipe_is_one_recipe():
-    folders, *pairs = (config_of(f"experiment={name}") for name in ("folders", "best_day", "best_carla"))
+    folders, *pairs = (config_of(f"experiment={name}").plain() for name in ("folders", "best_day", "best_carla"))
     for config in pairs:
         assert all(config[key] == folders[key] for key in folders.keys() - {"name", "source", "target"})
         assert config["source"]["size"] == config["target"]["size"] == "auto"
@@ -59,18 +58,18 @@ def test_the_default_recipe_is_one_recipe():
 @given(st.text(st.characters(exclude_categories=["Cc", "Cs"]), min_size=1, max_size=12))
 def test_a_path_arrives_as_the_shell_gave_it(name):
     path = f"in/{name}".replace("${", "$")
-    assert compose("predict", Request([f"input={path}"]))["input"] == path
+    assert config_of(f"init={path}").init == config_of(Setting("init", path)).init == path
 
 
 @pytest.mark.parametrize("path", ["2024", "007", "a=b/c, d (1)", "données/#1", "it's", "1e3", "50%"])
 def test_awkward_paths(path):
-    assert config_of(f"data_root={path}", "experiment=dacs_gta")["source"]["images"] == f"{path}/gta5/images"
+    assert config_of(f"data_root={path}", "experiment=dacs_gta").source.images == f"{path}/gta5/images"
 
 
 def test_maps_and_lists_as_people_type_them(monkeypatch):
     monkeypatch.setenv("UDA_SEG_DATA", "é ${x}")
     keys = "source.label_map={fond:0, fissure légère:[255,'#ff0000',#00ff00],ignore:128}", "source.images=[a b, 'c,d']"
-    config = config_of("experiment=dacs_gta", *keys, "classes=[no,1]")
+    config = config_of("experiment=dacs_gta", *keys, "classes=[no,1]").plain()
     assert config["source"]["label_map"] == {"fond": 0, "fissure légère": [255, "#ff0000", "#00ff00"], "ignore": 128}
     assert (config["source"]["images"], config["classes"], config["data_root"]) == (
         ["a b", "c,d"],
@@ -143,7 +142,7 @@ for name in re.findall(r"^  (\\w+)  ", cli.__doc__, re.M):
 assert not {"torch", "hydra", "numpy"} & set(sys.modules)
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    assert result.stdout.count("usage: uda-seg") == 12
+    assert result.stdout.count("usage: uda-seg") == len(re.findall(r"^  (\w+)  ", cli.__doc__, re.M)) > 10
 
 
 def test_every_public_name_resolves():

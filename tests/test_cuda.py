@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from uda_seg import fit, fourier_transfer, load
-from uda_seg.methods.engine import Engine
+from uda_seg.methods.base import Method
 
 from .helpers import METHODS, assert_same_weights, finish, method_keys, noise, spawn, street_images, tiny
 from .test_ops import plain_swap
@@ -27,7 +27,7 @@ def test_the_swap_equals_the_cpus(size, dtype):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_an_ordinary_step_never_waits_for_the_gpu(streets, trained, tmp_path, monkeypatch, method):
-    original, watched = Engine.training_step, []
+    original, watched = Method.training_step, []
 
     def training_step(self, batch):
         if 3 <= batch.step < 9:
@@ -39,7 +39,7 @@ def test_an_ordinary_step_never_waits_for_the_gpu(streets, trained, tmp_path, mo
             torch.cuda.set_sync_debug_mode("default")
 
     keys = method_keys(method, trained, streets, tmp_path / "labels")
-    monkeypatch.setattr(Engine, "training_step", training_step)
+    monkeypatch.setattr(Method, "training_step", training_step)
     fit(*tiny(streets, "run", *keys, *GPU, "trainer.max_steps=10", "trainer.gradient_clip_val=1"))
     assert len(watched) == 6
 

@@ -10,12 +10,21 @@ from lightning import Callback, Trainer
 from torch import nn
 
 import uda_seg
-from uda_seg import Distortion, MeanTeacher, Optimization, PriorLoss
-from uda_seg.data.batch import TargetBatch
+from uda_seg import (
+    ConfidenceRule,
+    Distortion,
+    DistributionAlignment,
+    MeanTeacher,
+    Optimization,
+    PriorLoss,
+    PrototypeVote,
+    Seen,
+    Supervision,
+)
 from uda_seg.data.synthetic import CLASSES
-from uda_seg.methods.passes import Pass, Supervision
-from uda_seg.methods.prototypes import Prototypes
+from uda_seg.methods.passes import Pass
 from uda_seg.models.segmenter import Output
+from uda_seg.self_training.denoising import PrototypeDenoising
 from uda_seg.store import checkpoint
 from uda_seg.training.building import build_data
 
@@ -134,7 +143,13 @@ def test_dacs_with_masked_consistency(model, data):
         masked = share * ce(up(student(torch.where(holes, student.mean, target)).logits), pseudo)
         return ce(up(student(images).logits), labels) + loss + masked
 
-    parts = {"teacher": MeanTeacher(0.6, 0.8), "distortion": CLEAN, "masking": 0.7, "mask_patch": 16}
+    parts = {
+        "teacher": MeanTeacher(0.6),
+        "confidence": ConfidenceRule(0.8),
+        "distortion": CLEAN,
+        "masking": 0.7,
+        "mask_patch": 16,
+    }
     assert_trains_as(uda_seg.DACS(model, optimization=SGD, **parts), data(), plain)
 
 
@@ -175,8 +190,9 @@ def test_the_default_recipes_self_training(model, data):
         mixed = up(student(torch.where(m[:, None], images, target)).logits)
         return loss(up(student(images).logits), labels) + loss(mixed, torch.where(m, labels, label(teacher(target))))
 
-    teacher = MeanTeacher(0.6, threshold=0, balance=True, centres=8, least_confidence=0.8)
-    method = uda_seg.DACS(model, paste="smallest", dice=2, teacher=teacher, distortion=CLEAN, optimization=SGD)
+    refiners = [PrototypeVote(CLASSES, model.backbone.channels[-1], 8), DistributionAlignment(CLASSES, "mixed", -11)]
+    chain = {"teacher": MeanTeacher(0.6), "refiners": refiners, "confidence": ConfidenceRule(0, 0.8)}
+    method = uda_seg.DACS(model, paste="smallest", dice=2, **chain, distortion=CLEAN, optimization=SGD)
     assert_trains_as(method, data(), plain)
 
 
@@ -186,7 +202,7 @@ def test_the_prior_loss_equals_the_full_size_map_shrunk(aligned, shrink):
     table, features = torch.randn(4, 9), torch.randn(2, 6, 5, 7)
     labels = torch.randint(5, (2, 33, 50)).to(torch.uint8)
     labels[labels == 4] = 255
-    loss = PriorLoss(table, 6, weight=0.5, dimension=8, projection="learned", shrink=shrink)
+    loss = PriorLoss(table, 6, weight=0.5, dimension=8, projection="learned", shrink=shrink, normalise=False)
     seen = Pass(
         "source", slice(0, 2), features, Output(features, features, features), aligned, Supervision(labels, labels)
     )
@@ -204,7 +220,7 @@ def test_the_prior_loss_equals_the_full_size_map_shrunk(aligned, shrink):
 def test_dap_adds_a_prior_that_keeps_its_spread(model, data):
     logged = [metrics for _, _, metrics in run(uda_seg.DAP(model, optimization=SGD), data())]
     assert logged[0]["loss/source_prior"] > 0 and logged[0]["loss/mixed_prior"] > 0
-    assert [each["prior/spread"] for each in logged] == pytest.approx([2**0.5] * STEPS)
+    assert [each["prior/spread"] for each in logged] == pytest.approx([(2 * 6 / 5) ** 0.5] * STEPS)  # a regular simplex
 
 
 def in_view(maps, theta, size=(16, 16), mode="bilinear"):
@@ -262,7 +278,10 @@ def test_prodas_first_stage(model, data, trained, streets, tmp_path):
 
 
 def test_prototypes_of_unseen_classes_stay():
-    prototypes, logits = Prototypes(2, 3, momentum=0.5), torch.tensor([1.0, 0]).view(1, 2, 1, 1).expand(2, 2, 4, 4)
+    prototypes, logits = (
+        PrototypeDenoising(2, 3, momentum=0.5),
+        torch.tensor([1.0, 0]).view(1, 2, 1, 1).expand(2, 2, 4, 4),
+    )
     prototypes.vectors.fill_(1)
     prototypes.update(prototypes.summary(torch.full((2, 3, 4, 4), 5.0), logits))
     assert prototypes.vectors.tolist() == [[4] * 3, [1] * 3]
@@ -312,40 +331,44 @@ def test_the_adversarial_warm_up_trains_both_networks_for_every_step(model, data
     assert method.trainer.fit_loop.epoch_loop.batch_progress.total.completed == STEPS
 
 
-def test_a_balanced_teacher_gives_a_rare_class_the_share_of_its_probability(model):
+def refined(refiners, probabilities, features, steps):
+    """The labels after the refiners have seen one batch so many times."""
+    seen = Seen(None, features, torch.ones_like(probabilities[:, 0], dtype=torch.bool), probabilities)
+    for _ in range(steps):
+        result = probabilities
+        for refiner in refiners:
+            result = refiner(result, seen)
+    return result.argmax(1)
+
+
+def test_alignment_gives_a_rare_class_the_share_of_its_probability():
     rare = torch.linspace(0, 0.4, 256).view(1, 1, 16, 16)  # never the arg-max, but a fifth of the mass
-    everywhere = torch.ones(1, 16, 16, dtype=torch.bool)
-    target = TargetBatch(torch.zeros(1, 3, 16, 16), None, None, everywhere, everywhere)
-    shares = {}
-    for balance in (False, True):
-        teacher = MeanTeacher(balance=balance)
-        teacher.attach(model)
-        teacher._look = lambda _: (torch.cat([1 - rare, rare, torch.zeros(1, 4, 16, 16)], dim=1), None)
-        shares[balance] = [teacher.label(target)[0].labels.float().mean().item() for _ in range(60)][-1]
-    assert shares == pytest.approx({False: 0, True: 0.2}, abs=0.01)
+    probabilities = torch.cat([1 - rare, rare, torch.zeros(1, 4, 16, 16)], dim=1)
+    shares = {
+        towards: refined([DistributionAlignment(CLASSES, towards)], probabilities, None, 60).float().mean().item()
+        for towards in ("labels", "probabilities")
+    }
+    assert shares == pytest.approx({"labels": 0, "probabilities": 0.2}, abs=0.01)
 
 
 @pytest.mark.parametrize(("width", "corrected"), [(2, False), (16, True)])
-def test_centres_correct_a_wide_class_and_leave_a_thin_one_alone(width, corrected):
-    model = uda_seg.build_model("tiny", ["ground", "stripe"])
+def test_the_prototype_vote_corrects_a_wide_class_and_leaves_a_thin_one_alone(width, corrected):
     stripes = torch.zeros(1, 64, 64).index_fill_(2, torch.arange(width), 1)
-    features = F.max_pool2d(stripes, 16)[:, None] * torch.randn(model.backbone.channels[-1], 1, 1)
+    features = F.max_pool2d(stripes, 16)[:, None] * torch.randn(96, 1, 1)
     believed = 0.05 + 0.9 * stripes
     believed[:, :16, :width], believed[:, 48:, 48 : 48 + width] = 0.3, 0.7  # a piece is missed, and one imagined
-    everywhere = torch.ones(1, 64, 64, dtype=torch.bool)
-    target = TargetBatch(torch.zeros(1, 3, 64, 64), None, None, everywhere, everywhere)
-    teacher = MeanTeacher(balance=True, centres=20)
-    teacher.attach(model)
-    teacher._look = lambda _: (torch.stack([1 - believed, believed], dim=1), features)
-    labels = [teacher.label(target)[0].labels for _ in range(30)][-1]
+    refiners = [PrototypeVote("ab", 96), DistributionAlignment("ab", "mixed", -23)]
+    labels = refined(refiners, torch.stack([1 - believed, believed], dim=1), features, 30)
     wrong = (labels != (stripes if corrected else believed > 0.5)).float().mean()
     assert wrong < 0.05 if corrected else wrong == 0
 
 
 def test_a_mirrored_teacher_labels_the_mirror_image_alike(model, data):
-    teacher, target = MeanTeacher(mirror=True), data("target.margins=[0.5,0,0,0]").stream().batch(0).target
-    teacher.attach(model.eval())
-    plain, mirrored = (teacher.label(target._replace(images=x))[0] for x in (target.images, target.images.flip(3)))
+    target = data("target.margins=[0.5,0,0,0]").stream().batch(0).target
+    plain, mirrored = (
+        uda_seg.DACS(model.eval(), teacher=MeanTeacher(mirror=True)).pseudo_labels(target._replace(images=images))
+        for images in (target.images, target.images.flip(3))
+    )
     assert torch.equal(plain.labels, mirrored.labels.flip(2))
     assert torch.equal(plain.labels == 255, ~target.trusted) and not target.trusted.all()
 
@@ -367,12 +390,15 @@ def test_gradients_are_clipped(model, data):
 
 
 def test_the_papers_learning_rates():
-    optimization = Optimization(**config_of("experiment=fda_gta")["optimizer"])
+    optimization = config_of("experiment=fda_gta").optimizer
     model = uda_seg.build_model(
         "deeplabv2_r101", CLASSES, pretrained=False, backbone={"kind": "dilated_resnet", "blocks": [1] * 4}
     )
     method = uda_seg.FDA(model, optimization=optimization)
-    rates = {p: group["peak_lr"] for group in method.configure_optimizers()[0].param_groups for p in group["params"]}
+    method.trainer = Trainer(max_steps=10)
+    rates = {
+        p: group["lr"] for group in method.configure_optimizers()["optimizer"].param_groups for p in group["params"]
+    }
     block = model.backbone.layer3[0]
     found = [rates[each.weight] for each in (model.backbone.conv1, block.conv2, block.downsample[0], model.head)]
     assert found == pytest.approx([2.5e-4, 7.5e-4, 1e-3, 2.5e-3])

@@ -54,10 +54,10 @@ def test_the_papers_stages_get_the_papers_settings():
     configs = pipeline_config(
         Request(["pipeline=dap_proda_synthia", "pipeline.self_supervised=simclr.pth", "prior.path=w.bin"])
     ).configs
-    assert [len(configs[name]["classes"] or range(19)) for name in ("warm_up", "dap", "stage3")] == [16, 19, 16]
-    assert [configs[name]["optimizer"]["lr"] for name in ("warm_up", "stage1", "stage2")] == [2.5e-4, 1e-4, 6e-4]
-    assert (configs["stage2"]["model"]["pretrained"], configs["dap"]["prior"]["path"]) == ("simclr.pth", "w.bin")
-    assert configs["stage1"]["method"]["regulariser_weight"] == 0 and not configs["stage1"]["prior"]
+    assert [len(configs[name].classes or range(19)) for name in ("warm_up", "dap", "stage3")] == [16, 19, 16]
+    assert [configs[name].optimizer.lr for name in ("warm_up", "stage1", "stage2")] == [2.5e-4, 1e-4, 6e-4]
+    assert (configs["stage2"].model.pretrained, configs["dap"].prior.path) == ("simclr.pth", "w.bin")
+    assert configs["stage1"].method.regulariser_weight == 0 and not configs["stage1"].prior
 
 
 def test_a_broken_stage_resumes(downloads, monkeypatch, capsys):
@@ -83,7 +83,7 @@ def test_changed_settings_inputs_and_data_are_refused(downloads, tmp_path, capsy
     put(root / "camvid/train/0001TP_new.png", noise(*SIZE, 3))
     put(root / "camvid/trainannot/0001TP_new.png", 0 * noise(*SIZE))
     assert run("fda_single_day", root, "seed=1") == 1
-    assert "The data or the output" in capsys.readouterr().err
+    assert "target: added 0001TP_new.png" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -14,23 +14,24 @@ import uda_seg
 from uda_seg import UserError, fit
 from uda_seg.data.synthetic import CLASSES
 from uda_seg.errors import Interrupted
-from uda_seg.methods.engine import Engine
+from uda_seg.methods.base import Method
 from uda_seg.store.run_folder import RunFolder
-from uda_seg.training.sizing import settle
+from uda_seg.training.resuming import as_it_began
+from uda_seg.training.sizing import resolve_auto
 
 from .helpers import METHODS, QUICK, assert_same_weights, command, config_of, method_keys, noise, put, saved, tiny
 
 
 def at_step(monkeypatch, step, action):
     """Calls `action(method)` at the end of that step, once."""
-    pending, original = [action], Engine.training_step
+    pending, original = [action], Method.training_step
 
     def training_step(self, batch):
         original(self, batch)
         if self.global_step == step and pending:
             pending.pop()(self)
 
-    monkeypatch.setattr(Engine, "training_step", training_step)
+    monkeypatch.setattr(Method, "training_step", training_step)
 
 
 def interrupt(monkeypatch, step, keys, number=signal.SIGTERM):
@@ -93,7 +94,7 @@ def test_a_run_never_takes_anothers_folder_or_a_users_files(streets, tmp_path):
     assert saved("run")["config"]["seed"] == 0
     fit(*tiny(streets, "run", "seed=1", "overwrite=true"))
     assert saved("run")["config"]["seed"] == 1 and (tmp_path / "run/notes.txt").exists()
-    put(tmp_path / "home/pictures/cat.png", noise(4, 4))
+    put(tmp_path / "home/pictures/predictions.png", noise(4, 4))
     with pytest.raises(UserError, match="not a run's"):
         fit(*tiny(streets, "home", "overwrite=true"))
 
@@ -223,13 +224,10 @@ def test_sizes_follow_the_data_and_stay_on_resume(tmp_path):
     for name, shape in {"sim/rgb": (1024, 1024), "sim/masks": (1024, 1024), "real": (2000, 3000)}.items():
         put(tmp_path / name / "a.png", torch.zeros(shape, dtype=torch.uint8).numpy())
     keys = "experiment=folders", "source.images=sim/rgb", "source.labels=sim/masks", "target.images=real", "workers=0"
-    settle(first := config_of(*keys), torch.device("cuda"))
-    settle(resumed := config_of(*keys), torch.device("cpu"), first)
-    assert (first["source"]["size"], first["target"]["size"], first["crop"]) == (
-        1008,
-        1008,
-        [560, 560],
-    ) and resumed == first
+    first = resolve_auto(config_of(*keys), torch.device("cuda"))
+    resumed = resolve_auto(as_it_began(config_of(*keys), first.plain(), "run"), torch.device("cpu"))
+    assert (first.source.size, first.target.size, first.crop) == (1008, 1008, [560, 560])
+    assert resumed.plain() == first.plain()
 
 
 def test_a_run_records_what_made_it(trained):

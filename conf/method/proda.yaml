@@ -7,3 +7,4 @@ defaults:
 method:
   _target_: uda_seg.methods.proda.ProDA
   teacher: {momentum: 0.999}
+  confidence: {threshold: 0}

@@ -8,4 +8,5 @@ defaults:
 method:
   _target_: uda_seg.methods.proda.ProDA
   teacher: {momentum: 0.999}
+  confidence: {threshold: 0}
   regulariser_weight: 0

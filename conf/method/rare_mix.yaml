@@ -8,5 +8,9 @@ defaults:
 method:
   _target_: uda_seg.methods.dacs.DACS
   paste: smallest
-  teacher: {start: 0.55, momentum: 0.98, centres: 20, balance: true, least_confidence: 0.95, threshold: 0}
+  teacher: {start: 0.55, momentum: 0.98}
+  refiners:
+    prototypes: {_target_: uda_seg.PrototypeVote, weight: 20}
+    alignment: {_target_: uda_seg.DistributionAlignment, towards: mixed, lowest: -23}
+  confidence: {threshold: 0, minimum: 0.95}
   distortion: {strength: 0.2, hue: 0.25}

@@ -9,15 +9,28 @@ Without pairs it takes the three most confused. It writes analysis.json, overlap
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from uda_seg.config.command import execute
+from uda_seg.config.command import command, execute
 from uda_seg.config.overrides import Request
+from uda_seg.keys import DomainChoice, Paths, Supplied
 
 
-def run(request: Request) -> None:
-    from uda_seg.analysis.confusable import analyze
-    from uda_seg.config.compose import required
-    from uda_seg.config.recorded import compose_with_domains, domain, recorded_config, scored_target
+@command
+def analyze(
+    *,
+    checkpoint: Paths,
+    source: DomainChoice,
+    target: DomainChoice,
+    pairs: Any = None,
+    most_images: int = 200,
+    data_root: str | Path = "data",
+    output: str | Path | None = None,
+    overwrite: bool = False,
+    request: Supplied[Request],
+) -> str:
+    from uda_seg.analysis import confusable
+    from uda_seg.config.recorded import RecordedDomains, recorded_config
     from uda_seg.data.domain import samples_of
     from uda_seg.data.scored import ScoredImages
     from uda_seg.files import refuse_existing, write_json
@@ -26,32 +39,25 @@ def run(request: Request) -> None:
     from uda_seg.reporting.tables import table
     from uda_seg.store.run_folder import new_run_dir
 
-    config = compose_with_domains("analyze", request)
-    output = Path(config["output"] or new_run_dir("analyze"))
+    output = Path(output or new_run_dir("analyze"))
     numbers, overlaps, confusions = paths = [
         output / name for name in ("analysis.json", "overlap.png", "confusion.png")
     ]
-    refuse_existing(paths, config["overwrite"])
-    predictor, recorded = load(required(config, "checkpoint")), recorded_config(config["checkpoint"])
-    source = domain("source", config, recorded)
-    labelled = ScoredImages(source, samples_of(source.list_labelled()), source.mapper(predictor.classes))
-    found = analyze(
-        predictor,
-        labelled,
-        scored_target(config, recorded, predictor.classes),
-        config["pairs"],
-        config["most_images"],
-    )
+    refuse_existing(paths, overwrite)
+    predictor = load(checkpoint)
+    domains = RecordedDomains(recorded_config(checkpoint), request, data_root, source=source, target=target)
+    labelled = domains.domain("source")
+    images = ScoredImages(labelled, samples_of(labelled.list_labelled()), labelled.mapper(predictor.classes))
+    found = confusable.analyze(predictor, images, domains.scored_target(predictor.classes), pairs, most_images)
     rows = found.rows()
-    print(table([list(row.values()) for row in rows], list(rows[0]), digits=2))
     write_json(numbers, {"pairs": rows, "classes": predictor.classes, "confusion": found.confusion.tolist()})
     overlap_figure(found.pairs).savefig(overlaps)
     confusion_figure(found.confusion, predictor.classes).savefig(confusions)
-    print(f"\nThe figures are in {output}")
+    return f"{table([list(row.values()) for row in rows], list(rows[0]), digits=2)}\n\nThe figures are in {output}"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return execute("analyze", __doc__, run, arguments)
+    return execute("analyze", __doc__, analyze, arguments)
 
 
 if __name__ == "__main__":

@@ -9,27 +9,21 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from uda_seg.config.command import execute
-from uda_seg.config.overrides import Request
+from uda_seg.config.command import command, execute
 
 
-def run(request: Request) -> None:
-    from uda_seg.config.compose import compose, required
+@command
+def convert(*, format: str, input: str | Path, output: str | Path, overwrite: bool = False) -> str:
     from uda_seg.files import refuse_existing
     from uda_seg.store import checkpoint, released
 
-    config = compose("convert", request)
-    output = Path(required(config, "output"))
-    refuse_existing([output], config["overwrite"])
-    checkpoint.write(
-        output,
-        checkpoint.weights_only(*released.convert(Path(required(config, "input")), required(config, "format"))),
-    )
-    print(f"Wrote {output}")
+    refuse_existing([Path(output)], overwrite)
+    checkpoint.write(Path(output), checkpoint.weights_only(*released.convert(Path(input), format)))
+    return f"Wrote {output}"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return execute("convert", __doc__, run, arguments)
+    return execute("convert", __doc__, convert, arguments)
 
 
 if __name__ == "__main__":

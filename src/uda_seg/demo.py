@@ -10,40 +10,53 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from uda_seg.config.command import execute
-from uda_seg.config.overrides import Request, assignment
-from uda_seg.files import refuse_existing
+from uda_seg.config.command import command, execute
+from uda_seg.config.overrides import Request, Setting
+from uda_seg.errors import UserError
+from uda_seg.keys import Supplied
 
 METHODS = {"source_only": ["method=source_only"], "dap": ["method=dap", "prior=one_hot"]}
+MARK = ".demo"  # in a folder whose data and picture are the demo's
 
 
-def run(request: Request) -> None:
-    from uda_seg.config.compose import compose
-    from uda_seg.config.settings import training_config
+@command
+def demo(
+    *, run_dir: str | Path | None = None, overwrite: bool = False, train_keys: Supplied[Request]
+) -> dict[str, float]:
+    """Returns each method's mIoU on the target."""
+    from uda_seg.config.training import training_config
     from uda_seg.data.synthetic import draw_streets
+    from uda_seg.files import refuse_existing
     from uda_seg.inference.predictor import load
     from uda_seg.reporting.sheets import prediction_sheet, save
-    from uda_seg.store.run_folder import new_run_dir
+    from uda_seg.store.run_folder import RunFolder, new_run_dir
     from uda_seg.training.building import build_data
     from uda_seg.training.run import train
 
-    own = compose("train", request.only("run_dir", "overwrite"))
-    root = Path(own["run_dir"] or new_run_dir("demo"))
-    refuse_existing([root / "data", root / "predictions.png"], own["overwrite"])
-    draw_streets(root / "data")
-    shared = request.without("run_dir").plus("experiment=demo", assignment("data_root", root / "data"))
+    root = Path(run_dir or new_run_dir("demo"))
+    data, picture = root / "data", root / "predictions.png"
+    shared = train_keys.plus("experiment=demo", Setting("data_root", data), Setting("overwrite", overwrite))
     configs = {
-        name: training_config(shared.plus(*keys, assignment("run_dir", root / name))) for name, keys in METHODS.items()
+        name: training_config(shared.plus(*keys, Setting("run_dir", root / name))) for name, keys in METHODS.items()
     }
+    baseline = RunFolder(root / "source_only")
+    is_own = (root / MARK).exists() or (baseline.holds_run and baseline.read_config()["name"] == "demo")
+    if (data.exists() or picture.exists()) and not is_own:
+        raise UserError(f"{root} holds a data folder or a picture that is not the demo's. Choose another run_dir.")
+    refuse_existing([data, picture], overwrite)
+    root.mkdir(parents=True, exist_ok=True)
+    (root / MARK).touch()
+    draw_streets(data)
     scores = {name: train(config)["miou"] for name, config in configs.items()}
     predictors = {f"{name}: {miou:.1f} mIoU": load(root / name) for name, miou in scores.items()}
-    save(prediction_sheet(predictors, build_data(configs["dap"]).validation), root / "predictions.png")
-    print("\nOn the target:", *predictors, sep="\n  ")
-    print(f"The picture is {root / 'predictions.png'}")
+    save(prediction_sheet(predictors, build_data(configs["dap"]).validation), picture)
+    print("\nOn the drawn target:", *predictors, sep="\n  ")
+    print(f"The picture is {picture}")
+    return scores
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return execute("demo", __doc__, run, arguments)
+    return execute("demo", __doc__, demo, arguments, prints=False)
 
 
 if __name__ == "__main__":

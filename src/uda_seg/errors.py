@@ -57,20 +57,25 @@ def require_count(key: str, value: object, least: int = 1) -> None:
         raise UserError(f"{key}={value} is out of range. Give a whole number of at least {least}.")
 
 
-def parameters_of(target: Callable[..., object]) -> dict[str, inspect.Parameter]:
-    """A callable's named parameters, and those of the base classes that its `**options` go to."""
-    found: dict[str, inspect.Parameter] = {}
+def signatures_of(target: Callable[..., object]) -> list[dict[str, inspect.Parameter]]:
+    """A callable's named parameters, and then those of the base classes that its `**keywords` go to."""
     owners = [base for base in target.__mro__ if "__init__" in vars(base)] if isinstance(target, type) else [target]
+    signatures = []
     for owner in owners:
-        parameters = inspect.signature(owner).parameters.values()
-        found = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)} | found
-        if all(p.kind is not p.VAR_KEYWORD for p in parameters):
+        try:
+            parameters = inspect.signature(owner, eval_str=True).parameters.values()
+        except NameError:  # a type that is imported only for the type checker
+            parameters = inspect.signature(owner).parameters.values()
+        signatures.append({p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)})
+        if all(p.kind is not p.VAR_KEYWORD for p in parameters) or owner.__module__.startswith(
+            ("torch.", "lightning.")
+        ):
             break
-    return found
+    return signatures
 
 
 def require_keys(section: str, keys: Iterable[str], known: Iterable[str] | Callable[..., object]) -> None:
-    names = list(parameters_of(known) if callable(known) else known)
+    names = [name for signature in signatures_of(known) for name in signature] if callable(known) else list(known)
     for key in keys:
         if key not in names:
             raise UnreadKey(f"{section}.{key}".lstrip("."), suggest(str(key), names))

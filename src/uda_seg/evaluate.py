@@ -11,32 +11,43 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from uda_seg.config.command import execute
+from uda_seg.config.command import command, execute
 from uda_seg.config.overrides import Request
+from uda_seg.keys import DomainChoice, Paths, Supplied
 
 
-def run(request: Request) -> None:
-    from uda_seg.config.compose import required
-    from uda_seg.config.recorded import compose_with_domains, domain, recorded_config, scored_target
+@command
+def evaluate(
+    *,
+    checkpoint: Paths,
+    source: DomainChoice,
+    target: DomainChoice,
+    data_root: str | Path = "data",
+    output: str | Path | None = None,
+    overwrite: bool = False,
+    tile: bool | int = True,
+    device: str | None = None,
+    precision: int | str = 32,
+    request: Supplied[Request],
+) -> str:
+    from uda_seg.config.recorded import RecordedDomains, recorded_config
     from uda_seg.files import refuse_existing, write_json
     from uda_seg.inference.predictor import load
     from uda_seg.inference.scoring import score
     from uda_seg.reporting.tables import score_table
 
-    config = compose_with_domains("evaluate", request)
-    outputs = [Path(config["output"], "metrics.json")] if config["output"] else []
-    refuse_existing(outputs, config["overwrite"])
-    predictor = load(required(config, "checkpoint"), config["device"], config["precision"])
-    recorded = recorded_config(config["checkpoint"])
-    images = scored_target(config, recorded, predictor.classes)
-    metrics = score(predictor, images, domain("source", config, recorded).means, config["tile"])
-    print(score_table(metrics))
+    outputs = [Path(output, "metrics.json")] if output else []
+    refuse_existing(outputs, overwrite)
+    predictor = load(checkpoint, device, precision)
+    domains = RecordedDomains(recorded_config(checkpoint), request, data_root, source=source, target=target)
+    metrics = score(predictor, domains.scored_target(predictor.classes), domains.domain("source").means, tile)
     for path in outputs:
         write_json(path, metrics)
+    return score_table(metrics)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return execute("evaluate", __doc__, run, arguments)
+    return execute("evaluate", __doc__, evaluate, arguments)
 
 
 if __name__ == "__main__":

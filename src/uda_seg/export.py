@@ -5,26 +5,25 @@ uda-seg export checkpoint=runs/mine/last.ckpt output=model.onnx
 
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
-from uda_seg.config.command import execute
-from uda_seg.config.overrides import Request
+from uda_seg.config.command import command, execute
+from uda_seg.keys import Paths
 
 
-def run(request: Request) -> None:
-    from uda_seg.config.compose import compose, required
+@command
+def export(*, checkpoint: Paths, output: str | Path, overwrite: bool = False) -> str:
     from uda_seg.inference.export import export_onnx
     from uda_seg.inference.predictor import load
 
-    config = compose("export", request)
-    output = required(config, "output")
-    for trial in export_onnx(load(required(config, "checkpoint"), "cpu"), output, config["overwrite"]):
+    for trial in export_onnx(load(checkpoint, "cpu"), output, overwrite):
         height, width = trial.size
         print(f"{width}×{height}: {1000 * trial.seconds:.0f} ms in ONNX Runtime, {trial.agreement:.3%} of pixels agree")
-    print(f"Wrote {output}")
+    return f"Wrote {output}"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return execute("export", __doc__, run, arguments)
+    return execute("export", __doc__, export, arguments)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,9 @@ from typing import Annotated, Any, TypeVar
 T = TypeVar("T")
 
 FREE = "does not decide the weights, so it may change when a run resumes"
+KEPT = "stays as it was when a run resumes, unless the user sets it, so that a release may change its default"
 SUPPLIED = "is supplied by the run, and so is no key of this section"
+FILLED = "is a section whose None stands for its defaults, which a config spells out"
 
 Free = Annotated[T, FREE]
 Supplied = Annotated[T, SUPPLIED]
@@ -28,3 +30,14 @@ class ActsIf:
 
     condition: Callable[[Any, Any], object]
     reason: str
+
+
+@dataclass(frozen=True)
+class KeysOf:
+    """A section that holds only the keys that were set, out of those of the class at this import path."""
+
+    path: str
+
+
+# The name of a built-in domain, or some of a Domain's keys. The command gets a dict either way.
+DomainChoice = Annotated[Any, KeysOf("uda_seg.data.domain.Domain")]

@@ -11,20 +11,27 @@ for ImageNet's weights. The keys of `train` reach every stage that does not set 
 
 import sys
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from uda_seg.config.command import execute
+from uda_seg.config.command import command, execute
 from uda_seg.config.overrides import Request
+from uda_seg.keys import Supplied
+
+if TYPE_CHECKING:
+    from uda_seg.pipelines.pipeline import PipelineResult
 
 
-def run(request: Request) -> None:
+@command
+def pipeline(*, train_keys: Supplied[Request]) -> "PipelineResult":
+    """Runs as `uda-seg pipeline` does, and returns each stage's state and score."""
     from uda_seg.pipelines.configs import pipeline_config
     from uda_seg.pipelines.pipeline import Pipeline
 
-    Pipeline(pipeline_config(request)).run()
+    return Pipeline(pipeline_config(train_keys)).run()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return execute("pipeline", __doc__, run, arguments)
+    return execute("pipeline", __doc__, pipeline, arguments, prints=False)
 
 
 if __name__ == "__main__":

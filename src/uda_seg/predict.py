@@ -10,27 +10,39 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from uda_seg.config.command import execute
-from uda_seg.config.overrides import Request
+from uda_seg.config.command import command, execute
 from uda_seg.errors import UserError
+from uda_seg.keys import Paths
 
 
-def run(request: Request) -> None:
-    from uda_seg.config.compose import compose, required
+@command
+def predict(
+    *,
+    checkpoint: Paths,
+    input: str | Path,
+    output: str | Path,
+    overwrite: bool = False,
+    overlays: bool = True,
+    confidence: bool = False,
+    label_ids: bool = False,
+    tile: bool | int = True,
+    device: str | None = None,
+    precision: int | str = 32,
+) -> None:
     from uda_seg.inference.folders import predict_files
     from uda_seg.inference.predictor import load
 
-    config = compose("predict", request)
-    checkpoint, input, output = (required(config, key) for key in ("checkpoint", "input", "output"))
-    options = {key: config[key] for key in ("tile", "overlays", "confidence", "label_ids", "overwrite")}
-    done, failures = predict_files(load(checkpoint, config["device"], config["precision"]), input, output, **options)
+    kinds = {"overlays": overlays, "confidence": confidence, "label_ids": label_ids}
+    done, failures = predict_files(
+        load(checkpoint, device, precision), input, output, tile=tile, overwrite=overwrite, **kinds
+    )
     print(f"Wrote the masks of {done} images to {Path(output, 'masks')}")
     if failures:
         raise UserError("\n".join([f"{len(failures)} of the files could not be read.", *failures]))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return execute("predict", __doc__, run, arguments)
+    return execute("predict", __doc__, predict, arguments)
 
 
 if __name__ == "__main__":

@@ -5,22 +5,21 @@ uda-seg report runs=runs/sweep output=report.html
 
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
-from uda_seg.config.command import execute
-from uda_seg.config.overrides import Request
+from uda_seg.config.command import command, execute
 
 
-def run(request: Request) -> None:
-    from uda_seg.config.compose import compose, required
+@command
+def report(*, runs: str | Path, output: str | Path = "report.html", overwrite: bool = False) -> str:
     from uda_seg.reporting.html import write_report
 
-    config = compose("report", request)
-    write_report(required(config, "runs"), config["output"], config["overwrite"])
-    print(f"Wrote {config['output']}")
+    write_report(runs, output, overwrite)
+    return f"Wrote {output}"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return execute("report", __doc__, run, arguments)
+    return execute("report", __doc__, report, arguments)
 
 
 if __name__ == "__main__":

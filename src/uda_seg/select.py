@@ -8,44 +8,47 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from uda_seg.config.command import execute
+from uda_seg.config.command import command, execute
 from uda_seg.config.overrides import Request
 from uda_seg.errors import require_count
+from uda_seg.keys import DomainChoice, Supplied
 
 
-def run(request: Request) -> None:
+@command
+def select(
+    *,
+    runs: str | Path,
+    target: DomainChoice,
+    most_images: int = 64,
+    data_root: str | Path = "data",
+    output: str | Path | None = None,
+    overwrite: bool = False,
+    request: Supplied[Request],
+) -> str:
     from uda_seg.analysis.selection import rank_checkpoints
-    from uda_seg.config.compose import required
-    from uda_seg.config.recorded import compose_with_domains, domain
+    from uda_seg.config.recorded import RecordedDomains
     from uda_seg.data.domain import samples_of
     from uda_seg.data.listing import spread
     from uda_seg.files import refuse_existing, write_json
     from uda_seg.reporting.tables import table
     from uda_seg.store.run_folder import RunFolder
 
-    config = compose_with_domains("select", request)
-    require_count("most_images", config["most_images"])
-    outputs = [Path(config["output"], "ranking.json")] if config["output"] else []
-    refuse_existing(outputs, config["overwrite"])
-    runs = RunFolder.find(required(config, "runs"))
-    samples = spread(
-        samples_of(domain("target", config, runs[0].read_config()).list_unlabelled()), config["most_images"]
-    )
+    require_count("most_images", most_images)
+    outputs = [Path(output, "ranking.json")] if output else []
+    refuse_existing(outputs, overwrite)
+    folders = RunFolder.find(runs)
+    domain = RecordedDomains(folders[0].read_config(), request, data_root, target=target).domain("target")
+    samples = spread(samples_of(domain.list_unlabelled()), most_images)
     ranking = rank_checkpoints(
-        [path for run in runs for path in run.checkpoints()], [Path(sample.image) for sample in samples]
+        [path for run in folders for path in run.checkpoints()], [Path(sample.image) for sample in samples]
     )
-    print(
-        table(
-            [(str(path), agreement) for path, agreement in ranking],
-            ["checkpoint, the best first", "agreement"],
-        )
-    )
-    for output in outputs:
-        write_json(output, [{"checkpoint": str(path), "agreement": agreement} for path, agreement in ranking])
+    for path in outputs:
+        write_json(path, [{"checkpoint": str(each), "agreement": agreement} for each, agreement in ranking])
+    return table([(str(path), agreement) for path, agreement in ranking], ["checkpoint, the best first", "agreement"])
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return execute("select", __doc__, run, arguments)
+    return execute("select", __doc__, select, arguments)
 
 
 if __name__ == "__main__":

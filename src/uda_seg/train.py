@@ -13,26 +13,33 @@ batch_size= crop=[H,W] seed= checkpoint_every= trainer.max_steps= logger.mode=on
 
 import sys
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from uda_seg.config.command import execute
+from uda_seg.config.command import command, execute
 from uda_seg.config.overrides import Request
+from uda_seg.keys import Supplied
+
+if TYPE_CHECKING:
+    from uda_seg.training.outcome import RunResult
 
 
-def run(request: Request) -> None:
-    from uda_seg.config.settings import training_config
+@command
+def fit(*, train_keys: Supplied[Request]) -> "RunResult":
+    """Trains as `uda-seg train` does, and returns the content of `metrics.json`."""
+    from uda_seg.config.training import training_config
     from uda_seg.training.run import train
 
-    train(training_config(request))
+    return train(training_config(train_keys))
 
 
-def run_sweep(request: Request) -> None:
+def _sweep(request: Request) -> None:
     from uda_seg.pipelines.sweep import sweep
 
     sweep(request)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return execute("train", __doc__, run, arguments, run_sweep)
+    return execute("train", __doc__, fit, arguments, prints=False, sweep=_sweep)
 
 
 if __name__ == "__main__":

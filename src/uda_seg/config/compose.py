@@ -1,9 +1,9 @@
-"""Composing a config from `conf/` and the user's overrides, as plain dicts."""
+"""Composing a config: Hydra merges the chosen files, and each override is then read by its key's type."""
 
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -11,95 +11,181 @@ from typing import Any
 import hydra
 import yaml
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from pydantic_core import to_jsonable_python
 
-from uda_seg.config.overrides import Request, assignment, key_of, protect, restore
-from uda_seg.errors import UserError, require_keys, suggest
+from uda_seg.config.checking import complete, is_plain, unread
+from uda_seg.config.overrides import Override, Request, Setting, key_of, value_of
+from uda_seg.config.sections import TARGET, Key, Part, below, keys_of
+from uda_seg.config.shell import read_value
+from uda_seg.config.text import escape, escaped, restore
+from uda_seg.config.user_files import UserFiles, keys_in_files
+from uda_seg.errors import UserError, suggest
 
-Config = dict[str, Any]
-MAPS = (
-    "label_map",
-    "aliases",
-    "multipliers",
-)  # an override replaces these, where Hydra would merge into them
-
-
-def compose(name: str, request: Request) -> Config:
-    """The config `conf/NAME.yaml` with the overrides. `choices` holds the option that each group took."""
-    with hydra_session():
-        known = yaml.safe_load((files("uda_seg") / "conf" / f"{name}.yaml").read_bytes())
-        groups = [key for entry in known.pop("defaults", []) if isinstance(entry, dict) for key in entry]
-        require_keys(
-            "",
-            {re.split("[./@]", key_of(each))[0] for each in request.overrides},
-            [*known, *groups],
-        )
-        overrides = hydra_overrides(request)
-        if "data_root" in known and request.value_of("data_root") is None and os.environ.get("UDA_SEG_DATA"):
-            overrides.append(assignment("data_root", os.environ["UDA_SEG_DATA"]))
-        composed = hydra.compose(name, overrides, return_hydra_config=True)
-        choices = {group: composed.hydra.runtime.choices.get(group) for group in groups}
-        config = restore(
-            OmegaConf.to_container(
-                OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"]),
-                resolve=True,
-            )
-        )
-    require_keys("", config, [*known, *groups])
-    for key in [key for key, default in known.items() if type(default) is bool and key != "tile"]:
-        if type(config[key]) is not bool:
-            raise UserError(f"{key}={config[key]} must be true or false.")
-    for group in {"experiment", "pipeline"} - {name} & config.keys():
-        raise UserError(
-            f"The file of {group}={choices[group]} changes nothing. Make its very first line `# @package _global_`."
-        )
-    return dict(config, choices=choices) if groups else dict(config)
+CONF = files("uda_seg") / "conf"
+RECIPES = ("experiment", "pipeline")  # groups whose files set keys anywhere in the config
 
 
-def hydra_overrides(request: Request, sweeping: bool = False) -> list[str]:
-    """Keys inside a section need no `+`: whether something reads them is checked when the section is built."""
-    overrides = []
-    for override in (protect(each, sweeping) for each in request.overrides):
-        if "=" not in override and not override.startswith("~"):
-            raise UserError(f"'{restore(override)}' is not KEY=VALUE. Quote values that hold spaces, and see --help.")
-        key = key_of(override)
-        if "." in key and override.startswith(key) and not key.startswith("hydra"):
-            override = f"++{override}"
-        overrides += [f"++{key}=null", override] if key.endswith(MAPS) and not sweeping else [override]
-    if request.config_dir:
-        if not Path(request.config_dir).is_dir():
-            raise UserError(f"--config-dir {request.config_dir} is not a folder. Correct the path.")
-        folder = str(Path(request.config_dir).resolve()).replace("'", r"\'")
-        overrides.append(f"hydra.searchpath=['file://{folder}']")
-    return overrides
+@dataclass
+class Composition:
+    """A config's plain values, and where they came from."""
+
+    schema: Key
+    tree: dict[str, Any]
+    choices: dict[str, str | None] = field(default_factory=dict)  # the option that each group took
+    given: set[str] = field(default_factory=set)  # the keys that overrides set
+    in_files: set[str] = field(default_factory=set)  # the keys that the user's own files set
+    unknown: dict[str, UserError] = field(default_factory=dict)  # the overrides that it has no key for
+
+    def completed(self) -> dict[str, Any]:
+        """With references resolved, each key checked and defaults filled in."""
+        with _as_user_errors():
+            resolved = restore(OmegaConf.to_container(OmegaConf.create(self.tree), resolve=True))
+        return dict(complete(self.schema, resolved))
+
+    def apply(self, override: Override) -> None:
+        if isinstance(override, Setting):
+            self._set(override.key, lambda _: escaped(to_jsonable_python(override.value, fallback=_plain_number)))
+        elif override.startswith("~"):
+            *path, last = key_of(override).split(".")
+            node = self.tree
+            for name in path:
+                node = node.get(name) or {}
+            if last not in node:
+                raise UserError(f"{override} has nothing to remove. Leave it out.")
+            del node[last]
+        elif "=" not in override:
+            raise UserError(f"'{override}' is not KEY=VALUE. Quote values that hold spaces, and see --help.")
+        else:
+            self._set(key_of(override), lambda key: read_value(key_of(override), value_of(override), key))
+
+    def key_at(self, name: str) -> Key:
+        """If the schema has no such key, that is noted in `unknown`."""
+        key, section = self.schema, ""
+        node: Any = self.tree
+        for child in name.split("."):
+            node = node if isinstance(node, Mapping) else {}
+            children = key.children(section, {child: None, **node})
+            if children is not None and child not in children and child != TARGET:
+                self.unknown[name] = unread(key, node, section, child)
+                return Key()
+            key = (children or {}).get(child, Key(str if child == TARGET else Any))
+            section, node = below(section, child), node.get(child)
+        return key
+
+    def _set(self, name: str, value_for: Callable[[Key], Any]) -> None:
+        key = self.key_at(name)
+        if name in self.unknown:
+            return
+        value = value_for(key)
+        if isinstance(value, Mapping) and value and (key.holds_modules or not key.is_map):
+            for child in sorted(value, key=lambda child: restore(child) != TARGET):
+                self._set(below(name, restore(child)), lambda _: value[child])  # noqa: B023
+            return
+        *path, last = name.split(".")
+        node = self.tree
+        for child in path:
+            if not isinstance(node.get(child), dict):
+                node[child] = {}
+            node = node[child]
+        node[last] = value
+        self.given.add(name)
+
+
+def compose(schema: Callable[..., object], request: Request, primary: str | None = None) -> Composition:
+    """The keys of `schema`, from `conf/PRIMARY.yaml` and the request. Keys that it lacks are left in `unknown`."""
+    key = Key(Part[schema])  # type: ignore[valid-type]
+    keys = key.children("", {}) or {}
+    composition = Composition(key, {name: each.default for name, each in keys.items() if is_plain(each.default)})
+    choices = [each for each in request.overrides if primary and chooses_option(schema, each)]
+    chosen = {key_of(each): each for each in choices}
+    if primary:
+        _merge_files(composition, primary, Request(list(chosen.values()), request.config_dir))
+    if "data_root" in keys and os.environ.get("UDA_SEG_DATA"):
+        composition.tree["data_root"] = escape(os.environ["UDA_SEG_DATA"])
+    values = [each for each in request.overrides if each not in choices]
+    # A section's keys are those of its _target_, so that comes first.
+    for override in sorted(values, key=lambda each: not key_of(each).endswith(TARGET)):
+        composition.apply(override)
+    return composition
+
+
+def compose_known(schema: Callable[..., object], request: Request, primary: str | None = None) -> Composition:
+    composition = compose(schema, request, primary)
+    for error in composition.unknown.values():
+        raise error
+    return composition
+
+
+def chooses_option(schema: Callable[..., object], override: Override) -> bool:
+    """Whether an override names a file of a config group, as `model=tiny` does."""
+    groups = {*keys_of(schema), *(["experiment"] if "method" in keys_of(schema) else ())}
+    group, value = key_of(override).partition("@")[0].partition("/")[0], value_of(override)
+    return group in groups and (CONF / group).is_dir() and isinstance(value, str) and not value.startswith("{")
+
+
+def _merge_files(composition: Composition, primary: str, request: Request) -> None:
+    overrides = [f"{each.key}={each.value}" if isinstance(each, Setting) else each for each in request.overrides]
+    token = keys_in_files.set(composition.in_files)
+    try:
+        with hydra_session():
+            composed = hydra.compose(primary, [*overrides, *search_path(request)], return_hydra_config=True)
+            composition.choices = dict(composed.hydra.runtime.choices)
+            own = OmegaConf.masked_copy(composed, [str(name) for name in composed if name != "hydra"])
+            tree: Any = OmegaConf.to_container(own)
+    finally:
+        keys_in_files.reset(token)
+    composition.tree |= tree
+    composition.given |= set(map(key_of, request.overrides))
+    for group in (set(RECIPES) - {primary}) & tree.keys():
+        option = composition.choices[group]
+        raise UserError(f"The file of {group}={option} changes nothing. Begin it with the line `# @package _global_`.")
+
+
+def search_path(request: Request) -> list[str]:
+    """The override that has Hydra look in the user's folder too."""
+    if not request.config_dir:
+        return []
+    if not Path(request.config_dir).is_dir():
+        raise UserError(f"--config-dir {request.config_dir} is not a folder. Correct the path.")
+    folder = str(Path(request.config_dir).resolve()).replace("'", r"\'")
+    return [f"hydra.searchpath=['{UserFiles.scheme()}://{folder}']"]
 
 
 @contextmanager
 def hydra_session() -> Iterator[Any]:
-    """Hydra over the package's configs, with its errors as UserErrors."""
-    if not (files("uda_seg") / "conf").is_dir():
+    """Hydra over the package's configs, leaving that of the user's own program as it was."""
+    if not CONF.is_dir():
         raise UserError("src/uda_seg/conf must be a link to conf/. Clone again with `git clone -c core.symlinks=true`.")
+    Plugins.instance().register(UserFiles)
     outer = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()
     try:
-        with hydra.initialize_config_module("uda_seg.conf", job_name="uda_seg", version_base="1.3"):
+        with _as_user_errors(), hydra.initialize_config_module("uda_seg.conf", job_name="uda_seg", version_base="1.3"):
             yield GlobalHydra.instance().hydra
-    except MissingConfigException as error:
-        group, _, option = (error.missing_cfg_file or "").rpartition("/")
-        raise UserError(f"{group}={restore(option)} is not known. {suggest(option, error.options or [])}") from error
-    except OverrideParseException as error:
-        raise UserError(
-            f"Cannot read '{restore(error.override)}'. Check its brackets, and quote text: key=\"'a, b'\"."
-        ) from error
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
-        raise UserError(restore(f"The config cannot be composed: {error} {error.__cause__ or ''}".strip())) from error
     finally:
         GlobalHydra.instance().hydra = outer
 
 
-def required(config: Config, key: str) -> Any:
-    if config[key] in (None, "", []):
-        raise UserError(f"{key} is not set. Pass {key}=..., and see --help for examples.")
-    return config[key]
+@contextmanager
+def _as_user_errors() -> Iterator[None]:
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, option = (error.missing_cfg_file or "").rpartition("/")
+        raise UserError(f"{group}={option} is not known. {suggest(option, error.options or [])}") from error
+    except OverrideParseException as error:
+        raise UserError(f"Cannot read '{restore(error.override)}'. Check its brackets and quotes.") from error
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise UserError(
+            f"The config cannot be composed: {restore(str(error))} {error.__cause__ or ''}".strip()
+        ) from error
+
+
+def _plain_number(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise UserError(f"A config holds plain values, and cannot take a {type(value).__name__}. Name its _target_.")
+    return value.tolist()

@@ -1,7 +1,6 @@
 """The LightningDataModule over a labelled source and an unlabelled target."""
 
 import math
-import os
 import signal
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -13,6 +12,7 @@ from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
 from uda_seg import distributed
+from uda_seg.data.batch import global_seed
 from uda_seg.data.cache import Cache
 from uda_seg.data.checks import MASKS_TRIED, faults_of, leaks
 from uda_seg.data.domain import Domain, samples_of
@@ -51,6 +51,7 @@ class AdaptationDataModule(LightningDataModule):
         target: Domain,
         *,
         crop: Sequence[int] | int,
+        labelled: Domain | None = None,
         batch_size: int = 4,
         classes: Sequence[str] | None = None,
         seed: int | None = None,
@@ -60,11 +61,10 @@ class AdaptationDataModule(LightningDataModule):
         workers: int = 0,
         cache: Cache | None = None,
         held_back_names: Collection[str] | None = None,
-        labelled: Domain | None = None,
     ) -> None:
         super().__init__()
         require_count("batch_size", batch_size)
-        seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
+        seed = global_seed() if seed is None else seed
         require_count("seed", seed, 0)
         require_count("workers", workers, 0)
         size = checked_size("crop", crop) or 0

@@ -13,7 +13,7 @@ from uda_seg.data.label_map import Spec
 from uda_seg.data.listing import Patterns
 from uda_seg.data.pairing import Affixes
 from uda_seg.errors import UserError, require_choice, require_range
-from uda_seg.keys import ActsIf, Free, Supplied
+from uda_seg.keys import KEPT, ActsIf, Free, Supplied
 
 Folders = str | Path | Sequence[str | Path] | None
 
@@ -68,7 +68,7 @@ class DomainKeys:
     ground: Free[str | None] = None
     oracle: Annotated[Free[bool], IF_SOURCE] = False
 
-    reader_version: Literal[1, 2] = 2  # 1 reads files as the runs of format 1 did
+    reader_version: Annotated[Literal[1, 2], KEPT] = 2  # 1 reads files as the runs of format 1 did
     other_labels: Supplied[Sequence[str | Path]] = ()  # folders of masks that belong to the run's other domains
 
     def __post_init__(self) -> None:

@@ -10,11 +10,9 @@ from torch import Tensor, nn
 from uda_seg.data.batch import Batch
 from uda_seg.errors import require_range
 from uda_seg.methods.base import Method, target_of
-from uda_seg.methods.engine import Losses
 from uda_seg.methods.optimization import Optimization
-from uda_seg.methods.passes import Supervision
+from uda_seg.methods.passes import Losses, unlabelled
 from uda_seg.models.segmenter import Segmenter
-from uda_seg.ops.losses import IGNORE
 
 
 class Adversarial(Method):
@@ -26,9 +24,9 @@ class Adversarial(Method):
         *,
         adversarial_weight: float = 0.01,
         discriminator_lr: float = 1e-4,
-        **options: Any,
+        **parts: Any,
     ) -> None:
-        super().__init__(model, **options)
+        super().__init__(model, **parts)
         require_range("method.adversarial_weight", adversarial_weight, 0)
         self.adversarial_weight = adversarial_weight
         self.critic_optimization = Optimization("adam", discriminator_lr, head_scale=1, weight_decay=0, beta2=0.99)
@@ -37,15 +35,12 @@ class Adversarial(Method):
             layers += [nn.Conv2d(inputs, outputs, 3, stride=2, padding=1), nn.ReLU()]
         self.discriminator = nn.Sequential(*layers[:-1], nn.LeakyReLU(0.2), nn.Conv2d(512, 1, 1))
 
-    @property
-    def needs(self) -> frozenset[str]:
-        return frozenset({"target"})
-
-    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+    def configure_optimizers(self) -> Any:
         others = [(name, value) for name, value in self.named_parameters() if not name.startswith("discriminator.")]
+        critic = self.critic_optimization.build(self.discriminator.named_parameters())
         return [
-            self.optimization.build(others, self.model.backbone),
-            self.critic_optimization.build(self.discriminator.named_parameters()),
+            self.optimization.configure(others, self.trainer.max_steps, self.model.backbone),
+            self.optimization.scheduled(critic, self.trainer.max_steps),
         ]
 
     def passes(self, batch: Batch) -> Iterator[Losses]:
@@ -54,12 +49,16 @@ class Adversarial(Method):
             yield {"discriminator_source": self._verdict(seen.logits.detach()).square().mean()}
 
         target = target_of(batch)
-        unlabelled = Supervision(torch.full_like(batch.source.labels, IGNORE), target.valid)
-        for seen in self.student("target", target.images, unlabelled):
+        for seen in self.student("target", target.images, unlabelled(target)):
             self.discriminator.requires_grad_(False)
-            yield {"adversarial": self.adversarial_weight * self._verdict(seen.logits).square().mean()}
+            fooling = self.adversarial_weight * self._verdict(seen.logits).square().mean()
+            yield {"adversarial": fooling} | self.extra_losses(seen)
             self.discriminator.requires_grad_(True)
             yield {"discriminator_target": (self._verdict(seen.logits.detach()) - 1).square().mean()}
+
+    @classmethod
+    def labelled_passes(cls, keys: Any) -> set[str]:
+        return {"source"}
 
     def _verdict(self, logits: Tensor) -> Tensor:
         with self.model.mixed_precision():

@@ -1,154 +1,423 @@
-"""The base of all methods, with the parts that any of them may use."""
+"""The one base of all methods: a LightningModule that optimises the losses which a subclass yields."""
 
+import inspect
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from contextlib import nullcontext
+from typing import Annotated, Any, ClassVar, Self
 
+import numpy as np
 import torch
+from lightning import LightningModule
+from lightning.pytorch.utilities.parsing import collect_init_args
 from torch import Tensor, nn
 
-from uda_seg.data.batch import Batch, TargetBatch
-from uda_seg.errors import require_choice, require_count, require_range
-from uda_seg.methods.engine import Losses
-from uda_seg.methods.passes import Pass, Supervision
-from uda_seg.methods.scored import ScoredEngine
-from uda_seg.methods.teacher import MeanTeacher
+from uda_seg import distributed
+from uda_seg.data.batch import Batch, Fault, TargetBatch, training_batch
+from uda_seg.errors import UserError, require_count, require_range
+from uda_seg.hardware import PRECISIONS, choose_precision
+from uda_seg.inference.predictor import Predictor
+from uda_seg.inference.scoring import ConfusionMatrix, flattened, summarise
+from uda_seg.keys import FILLED, KEPT, ActsIf, Supplied
+from uda_seg.methods import gradients, hparams
+from uda_seg.methods.acceleration import Acceleration, CastOnce, Compiled
+from uda_seg.methods.optimization import Optimization, PolySchedule
+from uda_seg.methods.parts import FourierStyle, Panels, PatchMasking
+from uda_seg.methods.passes import Losses, Pass
+from uda_seg.methods.prior_loss import PriorLoss
+from uda_seg.methods.running_means import RunningMeans
 from uda_seg.models.segmenter import Segmenter
-from uda_seg.ops.fourier import WINDOWS, fourier_transfer
+from uda_seg.models.sync_batch_norm import require_intact_norms
+from uda_seg.ops.draws import Draws
 from uda_seg.ops.losses import IGNORE, cross_entropy, dice_loss, mean_over
-from uda_seg.ops.masks import patch_mask
+from uda_seg.ops.masks import class_areas
 from uda_seg.ops.photometric import Distortion
 from uda_seg.ops.schedules import Constant, Schedule
+from uda_seg.self_training.confidence import ConfidenceRule
+from uda_seg.self_training.seen import Seen, Supervision
+from uda_seg.self_training.teacher import MeanTeacher
+from uda_seg.store import checkpoint
+from uda_seg.store.framing import Framing
 
-WAITING_MOMENTUM = 0.97  # until self-training starts, the teacher keeps up with a student that still learns fast
+Modules = Mapping[str, nn.Module] | Sequence[nn.Module] | None
+IF_RESTYLED = ActsIf(lambda _, run: run.restyles, "Nothing is restyled, unless beta.value is set.")
+IF_MASKED = ActsIf(lambda _, run: run.masks, "Nothing is masked, unless method.masking is set.")
+IF_SELF_TRAINED = ActsIf(lambda _, run: run.self_trains, "This method has no teacher, unless method.masking is set.")
+IF_DISTORTED = ActsIf(
+    lambda _, run: run.masks or (run.kind.self_trains and run.kind.teacher_labels),
+    "It is for mixed and masked images, and this method has neither. The source's is augment.distortion.",
+)
 
 
-class Method(ScoredEngine):
-    """A subclass writes `passes`. These parts work with each one:
+class Method(LightningModule):
+    """A subclass writes `passes`. Each set of losses that it yields is back-propagated at once, so one pass's graph
+    is in memory at a time. Gradients are then averaged over the ranks in one all-reduce.
+
+    These parts work with any method:
 
     - `beta` restyles the source with the target's amplitudes, in a square or rectangular `window`.
     - `masking` is the share of `mask_patch`-sized patches hidden in one more pass over the target (MIC).
     - `dice` is the weight of a Dice loss beside each cross-entropy. It counts a small class as much as a large one.
-    - `losses` are modules that get each supervised `Pass`, and return a scalar or None.
+    - `losses` are modules that get each `Pass`, and return a scalar or None. DAP's `prior` is one of them.
+    - The `teacher`, the `refiners` in order and the `confidence` rule make the pseudo-labels.
     - `source_distortion` augments the source; `distortion` is for the mixed and the masked images.
+    - `framing` is how the trained model is applied: by default, at the target's working size.
     """
 
-    self_trains = False
+    reads: ClassVar[frozenset[str]] = frozenset({"target"})  # what batches hold besides the source: see TargetBatch
+    self_trains: ClassVar[bool] = False  # whether it has a teacher, and calls `pseudo_labels`
+    teacher_labels: ClassVar[bool] = True  # whether those start from the teacher's probabilities
+
+    draws: Draws
 
     def __init__(
         self,
-        model: Segmenter,
+        model: Supplied[Segmenter],
         *,
-        beta: Schedule | float = 0.0,
-        window: str = "square",
+        beta: Supplied[Schedule | float] = 0.0,
+        window: Annotated[str, IF_RESTYLED] = "square",
         masking: float = 0.0,
-        mask_patch: int = 32,
+        mask_patch: Annotated[int, IF_MASKED] = 32,
         dice: float = 0.0,
-        losses: Mapping[str, nn.Module] | Sequence[nn.Module] | None = None,
-        teacher: MeanTeacher | None = None,
-        distortion: Distortion | None = None,
-        source_distortion: Distortion | None = None,
-        **options: Any,
+        losses: Modules = None,
+        prior: Supplied[PriorLoss | None] = None,
+        teacher: Annotated[MeanTeacher | None, FILLED, KEPT, IF_SELF_TRAINED] = None,
+        refiners: Annotated[Modules, KEPT, IF_SELF_TRAINED] = None,
+        confidence: Annotated[ConfidenceRule | None, FILLED, KEPT, IF_SELF_TRAINED] = None,
+        distortion: Annotated[Distortion | None, FILLED, IF_DISTORTED] = None,
+        source_distortion: Supplied[Distortion | None] = None,
+        optimization: Supplied[Optimization | None] = None,
+        framing: Supplied[Framing | None] = None,
+        accumulate: Supplied[int] = 1,
+        clip: Supplied[float | None] = None,
+        compile: Supplied[bool] = False,
+        log_every: Supplied[int | None] = None,
     ) -> None:
-        super().__init__(model, **options)
-        require_choice("method.window", window, WINDOWS)
-        require_range("method.masking", masking, 0, 1)
-        require_count("method.mask_patch", mask_patch)
+        super().__init__()
         require_range("method.dice", dice, 0)
-        self.beta, self.window = beta if callable(beta) else Constant(beta), window
-        self.masking, self.mask_patch, self.dice = masking, mask_patch, dice
+        require_count("trainer.accumulate_grad_batches", accumulate)
+        require_range("trainer.gradient_clip_val", clip or 0, 0)
+        outermost_call = collect_init_args(inspect.currentframe(), [], (Method,))[-1]  # type: ignore[arg-type]
+        self.save_hyperparameters(hparams.described(outermost_call))
+
+        self.model = model
+        self.style = FourierStyle(beta if callable(beta) else Constant(beta), window)
+        self.masking = PatchMasking(masking, mask_patch)
         self.distortion, self.source_distortion = distortion or Distortion(), source_distortion
-        named = losses if isinstance(losses, Mapping) else {type(loss).__name__.lower(): loss for loss in losses or ()}
-        self.losses = nn.ModuleDict(named)
+        self.dice, self.losses = dice, _by_name(losses)
+        if prior is not None:
+            self.losses["prior"] = prior
         self.teacher = teacher or MeanTeacher()
-        self.has_teacher = self.self_trains or masking > 0
+        self.refiners, self.confidence = _by_name(refiners), confidence or ConfidenceRule()
+        self.has_teacher = self.self_trains or bool(self.masking)
         if self.has_teacher:
             self.teacher.attach(model)
-        self.panels: dict[str, tuple[Tensor, Tensor]] = {}  # an image and its labels, for each pass of the last step
+
+        self.automatic_optimization = False
+        self.optimization, self.accumulate, self.clip = optimization or Optimization(), accumulate, clip
+        self.compiles, self.acceleration = compile, Acceleration()
+        self.log_every, self.means, self.panels = log_every, RunningMeans(model.classes), Panels()
+        self.framing, self.confusion = framing, ConfusionMatrix(len(model.classes))
+        self.unreadable: str | None = None  # why an image was left out of a validation
         self._pseudo_labels: Supervision | None = None
 
-    @property
-    def needs(self) -> frozenset[str]:
-        """What the batches must hold besides the source: see `TargetBatch`."""
-        return frozenset({"target"} if self.has_teacher or self.beta != Constant(0) else ())
+    # What a subclass writes.
 
     def passes(self, batch: Batch) -> Iterator[Losses]:
-        """The method's algorithm."""
+        """The method's algorithm: named losses, each a mean over the pass that it comes from."""
         raise NotImplementedError
 
-    def all_losses(self, batch: Batch) -> Iterator[Losses]:
-        self._pseudo_labels = None
-        yield from self.passes(batch)
-        if self.masking and self.is_self_training:
-            yield from self.masked_consistency(target_of(batch))
+    def after_step(self) -> None:
+        """Updates what follows the weights."""
+        if self.has_teacher:
+            self.teacher.update(self.model, self.teacher.momentum_at(self.draws.step, self.trainer.max_steps))
+
+    @classmethod
+    def labelled_passes(cls, keys: Any) -> set[str] | None:
+        """The names of the passes that have labels under these `keys`, or None if that is not known."""
+        return None
+
+    # What a subclass calls.
 
     def student(self, name: str, images: Tensor, supervision: Supervision) -> Iterator[Pass]:
         """Runs the student on each accumulated piece of the images."""
-        self.panels[name] = images[0], supervision.labels[0]
+        self.panels.show(name, images, supervision.labels)
         size = len(images) // self.accumulate
-        for rows in (slice(first, first + size) for first in range(0, len(images), size)):
+        for first in range(0, len(images), size):
+            rows = slice(first, first + size)
             yield Pass(name, rows, images[rows], self.model(images[rows]), self.model.align_corners, supervision)
-
-    def supervised(self, seen: Pass) -> dict[str, Tensor]:
-        """The cross-entropy of a pass, its Dice loss, and each of `losses` that acts on it."""
-        extra = {f"{seen.name}_{name}": loss(seen) for name, loss in self.losses.items()}
-        terms = {seen.name: cross_entropy(seen.logits, seen.labels, seen.weights)}
-        if self.dice:
-            terms[f"{seen.name}_dice"] = self.dice * dice_loss(seen.logits, seen.labels, seen.weights)
-        return terms | {name: value for name, value in extra.items() if value is not None}
-
-    def restyled(self, batch: Batch) -> Tensor:
-        """The source images in the target's style."""
-        images, beta = batch.source.images, self.beta(self.progress, self.draws.per_batch("beta"))
-        self.note("schedule/beta", beta)
-        if beta == 0:
-            return images.float()
-        self.panels["original"], target = (images[0], batch.source.labels[0]), target_of(batch)
-        return fourier_transfer(images, target.images if target.style is None else target.style, beta, self.window)
 
     def source_passes(self, images: Tensor, labels: Tensor) -> Iterator[Pass]:
         if self.source_distortion:
             images = self.source_distortion(images, self.draws, "source")
         return self.student("source", images, Supervision(labels, mean_over(labels != IGNORE)))
 
-    @property
-    def is_self_training(self) -> bool:
-        return self.progress >= self.teacher.start
+    def supervised(self, seen: Pass) -> dict[str, Tensor]:
+        """The cross-entropy of a pass, its Dice loss, and its `extra_losses`."""
+        extra, arguments = self.extra_losses(seen), (seen.logits, seen.labels, seen.weights)
+        terms = {seen.name: self.acceleration.function(cross_entropy)(*arguments)}
+        if self.dice:
+            terms[f"{seen.name}_dice"] = self.dice * self.acceleration.function(dice_loss)(*arguments)
+        return terms | extra
 
+    def extra_losses(self, seen: Pass) -> dict[str, Tensor]:
+        """Each of `losses` that acts on a pass."""
+        values = {f"{seen.name}_{name}": loss(seen) for name, loss in self.losses.items()}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def restyled(self, batch: Batch) -> Tensor:
+        """The source images in the target's style."""
+        beta = self.style.beta(self.progress, self.draws.per_batch("beta"))
+        self.means.add("schedule/beta", beta)
+        if beta == 0:
+            return batch.source.images.float()
+        self.panels.show("original", *batch.source)
+        return self.style(batch.source.images, target_of(batch), beta)
+
+    @torch.no_grad()
     def pseudo_labels(self, target: TargetBatch) -> Supervision:
-        """The teacher's, which are made once per step."""
+        """Teacher, refiners, confidence rule. They run once per step."""
         if self._pseudo_labels is None:
-            self._pseudo_labels, confidence = self.teacher.label(target)
-            self.observe(target, self._pseudo_labels.labels, confidence)
+            seen, inside = self.teacher_view(target)
+            probabilities = seen.probabilities
+            for refiner in self.refiners.values():
+                probabilities = refiner(probabilities, seen)
+            labels, weights = self.confidence(probabilities, inside)
+            self._pseudo_labels = Supervision(labels.masked_fill(~seen.valid, IGNORE), weights * seen.valid)
+            self.log_target(target, self._pseudo_labels.labels, probabilities)
         return self._pseudo_labels
 
-    def observe(self, target: TargetBatch, labels: Tensor, confidence: Tensor) -> None:
-        """Logs what the target is taken for."""
-        self.panels["target"] = target.images[0], labels[0]
-        self.note("pseudo_labels/confidence", confidence.mean())
-        sparse = labels[:, ::4, ::4].flatten().long()
-        counts = torch.zeros(IGNORE + 1, device=self.device).index_add_(
-            0, sparse, torch.ones_like(sparse, dtype=torch.float32)
-        )
-        self.note("pseudo_label_share", counts[: len(self.model.classes)] / len(sparse))
+    def teacher_view(self, target: TargetBatch) -> tuple[Seen, Tensor]:
+        """What the refiners start from, and where that is no padding."""
+        probabilities, output = self.teacher(target.images)
+        seen = Seen(target.images, output.features, target.trusted, probabilities, self.model.align_corners)
+        return seen, target.valid
 
-    def masked_consistency(self, target: TargetBatch) -> Iterator[Losses]:
-        """The student labels a target image with holes as the teacher labels the whole one."""
-        height, width = target.images.shape[2:]
-        grid = self.draws.per_image("holes", *(max(1, round(side / self.mask_patch)) for side in (height, width)))
-        images = self.distortion(target.images.float(), self.draws, "masked")
-        images = torch.where(patch_mask(grid, self.masking, (height, width)), self.model.mean, images)
-        yield from map(self.supervised, self.student("masked", images, self.pseudo_labels(target)))
+    def log_target(self, target: TargetBatch, labels: Tensor, probabilities: Tensor) -> None:
+        """Logs what the target is taken for, from every 16th pixel."""
+        self.panels.show("target", target.images, labels)
+        self.means.add("pseudo_labels/confidence", probabilities[..., ::4, ::4].amax(1).mean())
+        sparse = labels[:, ::4, ::4]
+        self.means.add("pseudo_label_share", class_areas(sparse).sum(0)[: len(self.model.classes)] / sparse.numel())
 
-    def after_step(self) -> None:
-        if self.has_teacher:
-            momentum = min(1 - 1 / (self.draws.step + 1), self.teacher.momentum)
-            self.teacher.follow(self.model, momentum if self.is_self_training else min(momentum, WAITING_MOMENTUM))
+    @property
+    def needs(self) -> frozenset[str]:
+        """`reads`, and what the parts add to it."""
+        return self.reads | {"target"} if self.has_teacher or self.style else self.reads
 
-    def statistics(self) -> dict[str, float]:
-        reporting = {name: loss.statistics for name, loss in self.losses.items() if hasattr(loss, "statistics")}
-        return {f"{name}/{key}": value for name, report in reporting.items() for key, value in report().items()}  # type: ignore[operator]
+    @property
+    def progress(self) -> float:
+        """From 0 at the first step to 1 at the last."""
+        return self.draws.step / max(1, self.trainer.max_steps - 1)
+
+    @property
+    def is_self_training(self) -> bool:
+        return self.teacher.has_started(self.draws.step, self.trainer.max_steps)
+
+    def all_losses(self, batch: Batch) -> Iterator[Losses]:
+        self._pseudo_labels = None
+        yield from self.passes(batch)
+        if self.masking and self.is_self_training:
+            target = target_of(batch)
+            distorted = self.distortion(target.images.float(), self.draws, "masked")
+            masked = self.masking(distorted, self.model.mean, self.draws)
+            yield from map(self.supervised, self.student("masked", masked, self.pseudo_labels(target)))
+
+    # Training.
+
+    def configure_optimizers(self) -> Any:
+        return self.optimization.configure(self.named_parameters(), self.trainer.max_steps, self.model.backbone)
+
+    def setup(self, stage: str) -> None:
+        data = self._data
+        if self.framing is None and hasattr(data, "target"):
+            self.framing = Framing.of(data)
+        for network in self._networks:
+            network.autocast = PRECISIONS[choose_precision(self.device, self.trainer.precision)]
+
+    def on_fit_start(self) -> None:
+        self.train()
+
+    def on_train_start(self) -> None:
+        require_intact_norms(self)
+        for schedule in self._schedules:
+            schedule.seek(self.global_step)
+        if self.compiles:
+            self.acceleration = Compiled(self._networks, list(self.losses.values()))
+        elif self.device.type == "cuda":
+            self.acceleration = CastOnce(self._networks)
+
+    def teardown(self, stage: str) -> None:
+        self.acceleration = Acceleration()
+
+    def training_step(self, batch: Any) -> None:
+        batch = training_batch(batch, self.global_step)
+        slots = range(batch.first_slot, batch.first_slot + len(batch.source.images))
+        if len(slots) % self.accumulate:
+            raise UserError(f"{len(slots)} images per rank do not split into {self.accumulate}. Change batch_size.")
+        self.draws = Draws(batch.seed, batch.step, slots, self.device)
+        dropout_seed = np.random.SeedSequence([batch.seed, batch.step, distributed.rank()]).generate_state(1)
+        torch.manual_seed(int(dropout_seed[0]))
+
+        without_sync = getattr(self.trainer.strategy, "block_backward_sync", nullcontext)
+        with torch.autocast(self.device.type, enabled=False):  # each Segmenter autocasts its own layers
+            with self.acceleration.step(), without_sync():
+                for losses in self.all_losses(batch):
+                    self._backward(losses)
+            self._step()
+            self.after_step()
+            if self.is_logging_step:
+                self._log_means()
+
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        with self.model.holding_statistics() if self.model.checkpointing else nullcontext():
+            loss.backward(*args, **kwargs)
+        self.acceleration.after_backward()
+
+    def _backward(self, losses: Losses) -> None:
+        for name, value in losses.items():
+            self.means.add(f"loss/{name}", value)
+        terms = [value for value in losses.values() if value.requires_grad]
+        if terms:
+            self.manual_backward(sum(terms[1:], terms[0]) / self.accumulate)
+
+    def _step(self) -> None:
+        scaler = getattr(self.trainer.precision_plugin, "scaler", None)
+        parameters = [
+            [parameter for group in optimizer.param_groups for parameter in group["params"]]
+            for optimizer in self.trainer.optimizers
+        ]
+        gradients.average_over_ranks([parameter for group in parameters for parameter in group])
+        if self.clip:
+            gradients.clip_norm(parameters[0], self.clip, scaler)
+        for optimizer in self.trainer.optimizers[1:]:  # stepped raw, as Lightning would count their steps too
+            scaler.step(optimizer) if scaler else optimizer.step()
+        counted: Any = self.optimizers()
+        (counted[0] if isinstance(counted, list) else counted).step()
+        self.zero_grad()
+        self.means.add("schedule/lr", self._schedules[0].factor * self.optimization.lr)
+        for schedule in self._schedules:
+            schedule.seek(self.global_step)
+
+    # Logging.
+
+    @property
+    def is_logging_step(self) -> bool:
+        every = self.log_every or self.trainer.log_every_n_steps or 50  # type: ignore[attr-defined]
+        return self.global_step % every == 0 or self.global_step in (1, self.trainer.max_steps)
+
+    def log_row(self, row: Mapping[str, float]) -> None:
+        """`log_dict` of values that all ranks agree on, at the number of steps done."""
+        values = dict(row, step=self.global_step) if self.trainer.state.fn == "fit" else row
+        for name, value in values.items():
+            is_loss = name.startswith("loss/")
+            self.log(name, float(value), prog_bar=is_loss, logger=bool(self.loggers) or None, rank_zero_only=True)
+
+    def finite_means(self) -> dict[str, float]:
+        """The means since the last row. It stops the run if a loss was not finite. All ranks must call it."""
+        means = self.means.compute()
+        if broken := [name for name, mean in means.items() if name.startswith("loss/") and not math.isfinite(mean)]:
+            raise UserError(
+                f"{' and '.join(broken)} stopped being finite by step {self.global_step}, so nothing more is "
+                "saved. Lower optimizer.lr, or set trainer.gradient_clip_val."
+            )
+        return means
+
+    def _log_means(self) -> None:
+        row = self.finite_means()
+        self.means.reset()
+        for name, part in (*self.losses.items(), *self.refiners.items()):
+            if callable(statistics := getattr(part, "statistics", None)):
+                row |= {f"{name}/{key}": value for key, value in statistics().items()}
+        self.log_row(row)
+
+    # Using the model.
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Logits (N, C, H, W) at the images' size, from RGB pixels of 0 to 255."""
+        return self.model.resize(self.model(images).logits, images.shape[2:])
+
+    def predictor(self) -> Predictor:
+        """The student as it is now, with its framing. It shares the weights, and the training or eval mode."""
+        return Predictor([(self.model, self.framing or Framing())])
+
+    def predict_step(self, batch: Any) -> Tensor:
+        """Class indices (N, H, W) of uint8 images, which may come first in a tuple."""
+        return self.predictor().predict(batch if isinstance(batch, Tensor) else batch[0])
+
+    def on_validation_start(self) -> None:
+        self.confusion.reset()
+        for buffer in self.model.buffers():  # without sync_batchnorm, each rank has its own running statistics
+            distributed.broadcast(buffer)
+
+    def validation_step(self, batch: Any) -> None:
+        if isinstance(batch, Fault):
+            self.unreadable = batch.message
+        elif batch:
+            self.confusion.update(self.predict_step(batch), batch[1])
+
+    def on_validation_epoch_end(self) -> None:
+        self.unreadable = next(filter(None, distributed.all_gather(self.unreadable)), None)
+        if self.unreadable:
+            return
+        data = self._data
+        on_source = hasattr(data, "held_back") and not data.validation.samples
+        means = data.source.means if hasattr(data, "held_back") and not on_source else None
+        metrics = summarise(self.confusion.compute(), self.model.classes, means)
+        self.log_row(flattened(metrics, "source" if on_source else "target"))
+
+    def on_validation_end(self) -> None:
+        if self.unreadable:  # only now, after the callbacks have had the chance to save
+            raise UserError(self.unreadable)
+
+    on_test_start, test_step = on_validation_start, validation_step
+    on_test_epoch_end, on_test_end = on_validation_epoch_end, on_validation_end
+
+    # Checkpoints.
+
+    def on_save_checkpoint(self, content: dict[str, Any]) -> None:
+        content |= checkpoint.header(self.model, self.framing or Framing())
+
+    def on_load_checkpoint(self, content: dict[str, Any]) -> None:
+        content |= checkpoint.upgraded(content)
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **given: Any) -> Self:  # type: ignore[override]
+        """Rebuilds the model and the parts from their hyperparameters, but for those that are `given`."""
+        content = checkpoint.read(checkpoint_path)
+        stored = {"framing": None} | content.get("hyper_parameters", {})
+        if "model" not in stored | given:
+            raise UserError(f"{checkpoint_path} has no hyperparameters. Pass the method's, or use uda_seg.load.")
+        model = given.get("model") or hparams.rebuilt(stored["model"], "model")
+        offered = {"classes": model.classes, "channels": model.backbone.channels[-1]}
+        parts = {
+            name: hparams.rebuilt(value, name, **offered)
+            for name, value in stored.items()
+            if name not in ("model", *given)
+        }
+        parts |= {"model": model, "framing": checkpoint.framing_of(content), "weights_only": True}
+        return super().load_from_checkpoint(content["path"], *args, **parts | given)
+
+    @property
+    def _data(self) -> Any:
+        return self.trainer.datamodule  # type: ignore[attr-defined]
+
+    @property
+    def _networks(self) -> list[Segmenter]:
+        return [module for module in self.modules() if isinstance(module, Segmenter)]
+
+    @property
+    def _schedules(self) -> list[PolySchedule]:
+        return [config.scheduler for config in self.trainer.lr_scheduler_configs]  # type: ignore[misc]
 
 
 def target_of(batch: Batch) -> TargetBatch:
-    assert batch.target is not None, "a method that reads the target must list it in `needs`"
+    if batch.target is None:
+        raise UserError("This method reads target images, and the batch has none. List `target` in its `reads`.")
     return batch.target
+
+
+def _by_name(modules: Modules) -> nn.ModuleDict:
+    if isinstance(modules, Mapping):
+        return nn.ModuleDict(modules)
+    return nn.ModuleDict({type(module).__name__.lower(): module for module in modules or ()})

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from uda_seg.data.batch import Batch
-from uda_seg.errors import require_choice
+from uda_seg.errors import UserError, require_choice
 from uda_seg.methods.base import Method, target_of
-from uda_seg.methods.engine import Losses
-from uda_seg.methods.passes import Supervision
+from uda_seg.methods.passes import Losses
 from uda_seg.methods.prior_loss import PriorLoss
 from uda_seg.models.segmenter import Segmenter
 from uda_seg.ops.losses import IGNORE
 from uda_seg.ops.masks import classmix_mask, small_class_mask
+from uda_seg.self_training.seen import Supervision
 
 
 class DACS(Method):
@@ -25,8 +25,8 @@ class DACS(Method):
 
     self_trains = True
 
-    def __init__(self, model: Segmenter, *, paste: str = "random", **options: Any) -> None:
-        super().__init__(model, **options)
+    def __init__(self, model: Segmenter, *, paste: str = "random", **parts: Any) -> None:
+        super().__init__(model, **parts)
         require_choice("method.paste", paste, ["random", "smallest"])
         self.paste = paste
 
@@ -47,6 +47,10 @@ class DACS(Method):
         )
         yield from map(self.supervised, self.student("mixed", mixed, supervision))
 
+    @classmethod
+    def labelled_passes(cls, keys: Any) -> set[str]:
+        return {"source", "mixed"}
+
 
 class DAP(DACS):
     """DACS with a Domain-Agnostic Prior (Huo et al., CVPR 2022).
@@ -54,7 +58,11 @@ class DAP(DACS):
     `prior` is a table (C, D) of class vectors or a ready PriorLoss, and by default one-hot.
     """
 
-    def __init__(self, model: Segmenter, prior: Tensor | PriorLoss | None = None, **options: Any) -> None:
-        super().__init__(model, **options)
-        table = torch.eye(len(model.classes)) if prior is None else prior
-        self.losses["prior"] = table if isinstance(table, PriorLoss) else PriorLoss(table, model.backbone.channels[-1])
+    def __init__(self, model: Segmenter, prior: Tensor | PriorLoss | str | None = "one_hot", **parts: Any) -> None:
+        if prior is None:
+            raise UserError("DAP without a prior is DACS. Pass method=dacs, or choose a prior.")
+        if isinstance(prior, str):
+            require_choice("prior", prior, ["one_hot"])
+            prior = torch.eye(len(model.classes))
+        loss = PriorLoss(prior, model.backbone.channels[-1]) if isinstance(prior, Tensor) else prior
+        super().__init__(model, prior=loss, **parts)

@@ -1,21 +1,23 @@
-"""What a loss is given."""
+"""What a loss is given, and what a method yields."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor
 
+from uda_seg.data.batch import TargetBatch
 from uda_seg.models.segmenter import Output
+from uda_seg.ops.losses import IGNORE, mean_over
 from uda_seg.ops.resize import bilinear
+from uda_seg.self_training.seen import Supervision
+
+Losses = Mapping[str, Tensor]
 
 
-class Supervision(NamedTuple):
-    """What some images should be segmented as. All are (N, H, W)."""
-
-    labels: Tensor  # uint8, with 255 where there is nothing to learn
-    weights: Tensor  # each pixel's factor in the mean over all pixels
-    mix_mask: Tensor | None = None  # true where ClassMix pasted the source
+def unlabelled(target: TargetBatch) -> Supervision:
+    """No labels, and weights that make a loss without labels the mean over what is no padding."""
+    return Supervision(torch.full_like(target.valid, IGNORE, dtype=torch.uint8), mean_over(target.valid))
 
 
 @dataclass
@@ -31,16 +33,19 @@ class Pass:
     output: Output
     align_corners: bool
     whole: Supervision
+    _logits: Tensor | None = field(default=None, init=False, repr=False)
 
     @property
     def features(self) -> Tensor:
         """The backbone's deepest map (N, D, h, w), in the precision of training."""
         return self.output.features
 
-    @cached_property
+    @property
     def logits(self) -> Tensor:
         """Float32 (N, C, H, W), at the size of the labels. `output.logits` are the head's own."""
-        return bilinear(self.output.logits.contiguous(), self.whole.labels.shape[1:], self.align_corners)
+        if self._logits is None:
+            self._logits = bilinear(self.output.logits.contiguous(), self.whole.labels.shape[1:], self.align_corners)
+        return self._logits
 
     @property
     def labels(self) -> Tensor:

@@ -13,19 +13,21 @@ from uda_seg.data.parallel import read_ahead
 from uda_seg.data.scored import as_batch
 from uda_seg.errors import UserError, require_range
 from uda_seg.methods.base import Method, target_of
-from uda_seg.methods.engine import Losses
-from uda_seg.methods.passes import Supervision
-from uda_seg.methods.prototypes import Prototypes
+from uda_seg.methods.passes import Losses
 from uda_seg.models.segmenter import Segmenter
 from uda_seg.ops.losses import IGNORE, divergence, mean_over, reverse_cross_entropy, uniformity
 from uda_seg.ops.resize import nearest, warp
+from uda_seg.self_training.confidence import ConfidenceRule
+from uda_seg.self_training.denoising import PrototypeDenoising
+from uda_seg.self_training.seen import Seen, Supervision
 from uda_seg.store import checkpoint
 
 
 class ProDA(Method):
     """Stage 1. Prototypes denoise fixed soft labels, and a strong view must lie to them as the weak view does."""
 
-    self_trains = True
+    reads = frozenset({"target", "soft", "whole", "strong"})
+    self_trains, teacher_labels = True, False
 
     def __init__(
         self,
@@ -36,50 +38,68 @@ class ProDA(Method):
         regulariser_weight: float = 0.1,
         structure_weight: float = 10.0,
         prototype_momentum: float = 0.9999,
-        **options: Any,
+        **parts: Any,
     ) -> None:
-        super().__init__(model, **options)
+        super().__init__(model, **{"confidence": ConfidenceRule(threshold=0)} | parts)
         require_range("method.prototype_momentum", prototype_momentum, 0, 1)
         self.ce_weight, self.rce_weight = ce_weight, rce_weight
         self.regulariser_weight, self.structure_weight = regulariser_weight, structure_weight
         self.teacher.attach(model, dropout=True)
-        self.prototypes = Prototypes(len(model.classes), model.head.width, prototype_momentum)
-
-    @property
-    def needs(self) -> frozenset[str]:
-        return frozenset({"target", "soft", "whole", "strong"})
+        self.prototypes = PrototypeDenoising(len(model.classes), model.head.width, prototype_momentum)
 
     def passes(self, batch: Batch) -> Iterator[Losses]:
         yield from map(self.supervised, self.source_passes(self.restyled(batch), batch.source.labels))
 
         target = target_of(batch)
-        assert target.soft_labels is not None and target.strong is not None and target.strong_theta is not None
-        size, aligned = _quarter(target.images), self.model.align_corners
-        embedding = self._teacher_embedding(target)
-        nearness = self.prototypes(warp(embedding, target.theta, size, align_corners=aligned))
-        soft = warp(target.soft_labels, target.theta, size, align_corners=aligned)
-        confidence, labels = (nearness.softmax(1) * soft).max(1)
-        valid = nearest(target.valid, size)
-        labels, weights = labels.to(torch.uint8).masked_fill_(~valid, IGNORE), mean_over(valid)
-        self.observe(target, labels, confidence)
+        assert target.strong is not None and target.strong_theta is not None
+        size, (labels, weights, _) = _quarter(target.images), self.pseudo_labels(target)
+        weights = weights / distributed.mean(nearest(target.valid, size))
         for seen in self.student("target", target.images, Supervision(labels, self.ce_weight * weights)):
             yield self.supervised(seen) | {
                 "reverse": self.rce_weight * reverse_cross_entropy(seen.logits, seen.labels, weights[seen.rows]),
                 "regulariser": self.regulariser_weight * uniformity(seen.logits, weights[seen.rows]),
             }
 
-        wanted = warp(nearness, target.strong_theta, size, "nearest")
+        wanted = warp(self.prototypes.nearness(self._embedding), target.strong_theta, size, "nearest")
         for seen in self.student("strong", target.strong, _in_strong_view(labels, target)):
-            found = self.prototypes(self.model.resize(seen.output.embedding.float(), size))
-            yield {"structure": self.structure_weight * divergence(found, wanted[seen.rows], seen.weights)}
+            found = self.prototypes.nearness(self.model.resize(seen.output.embedding.float(), size))
+            structure = self.structure_weight * divergence(found, wanted[seen.rows], seen.weights)
+            yield {"structure": structure} | self.extra_losses(seen)
+
+    def teacher_view(self, target: TargetBatch) -> tuple[Seen, Tensor]:
+        """The stored soft labels of the crops, denoised by the teacher's embedding of the whole images."""
+        assert target.whole is not None and target.soft_labels is not None
+        output, whole_size = self.teacher.network(target.whole), _quarter(target.whole)
+        embedding, logits = (self.model.resize(maps.float(), whole_size) for maps in (output.embedding, output.logits))
+        self._summary = self.prototypes.summary(embedding, logits)  # the prototypes move after the step
+
+        size, aligned = _quarter(target.images), self.model.align_corners
+        self._embedding = warp(embedding, target.theta, size, align_corners=aligned)
+        soft = warp(target.soft_labels, target.theta, size, align_corners=aligned)
+        seen = Seen(target.images, self._embedding, nearest(target.trusted, size), soft, aligned)
+        seen = seen._replace(probabilities=self.prototypes(soft, seen))
+        if self.refiners:  # they are built for the backbone's features
+            grid = [
+                max(1, side * cells // whole)
+                for side, cells, whole in zip(
+                    target.images.shape[2:], output.features.shape[2:], target.whole.shape[2:], strict=True
+                )
+            ]
+            seen = seen._replace(features=warp(output.features, target.theta, grid, align_corners=aligned))
+        return seen, nearest(target.valid, size)
+
+    @classmethod
+    def labelled_passes(cls, keys: Any) -> set[str]:
+        return {"source", "target", "strong"}
 
     def after_step(self) -> None:
         self.prototypes.update(self._summary)
-        self.teacher.follow(self.model, self.teacher.momentum)
+        self.teacher.update(self.model, self.teacher.momentum)
 
     @torch.no_grad()
     def on_train_start(self) -> None:
         """Each prototype starts as the mean, over the target's images, of its class's mean embedding."""
+        super().on_train_start()
         if self.global_step:
             return
         pool, network = self._data.target_pool, self.teacher.network.eval()
@@ -96,18 +116,11 @@ class ProDA(Method):
         self.prototypes.update(total, momentum=0)
         network.train()
 
-    @torch.no_grad()
-    def _teacher_embedding(self, target: TargetBatch) -> Tensor:
-        """Of the whole images. What they say about the prototypes is kept until after the step."""
-        assert target.whole is not None
-        output, size = self.teacher.network(target.whole), _quarter(target.whole)
-        embedding, logits = (self.model.resize(maps.float(), size) for maps in (output.embedding, output.logits))
-        self._summary = self.prototypes.summary(embedding, logits)
-        return embedding
-
 
 class Distillation(Method):
     """Stages 2 and 3. On the strong view, a student learns stored labels and the checkpoint `mentor`."""
+
+    reads = frozenset({"target", "hard", "strong"})
 
     def __init__(
         self,
@@ -115,19 +128,15 @@ class Distillation(Method):
         *,
         mentor: str | Path | None = None,
         distillation_weight: float = 1.0,
-        **options: Any,
+        **parts: Any,
     ) -> None:
-        super().__init__(model, **options)
+        super().__init__(model, **parts)
         if mentor is None:
             raise UserError("Distillation needs a trained model. Pass method.mentor=CHECKPOINT, or run its pipeline.")
         self.mentor = checkpoint.restore(checkpoint.read(mentor))[0].requires_grad_(False)
         if self.mentor.classes != model.classes:
             raise UserError(f"{mentor} has other classes than this run. Give a model with the same, in order.")
         self.distillation_weight = distillation_weight
-
-    @property
-    def needs(self) -> frozenset[str]:
-        return frozenset({"target", "hard", "strong"})
 
     def passes(self, batch: Batch) -> Iterator[Losses]:
         yield from map(self.supervised, self.source_passes(self.restyled(batch), batch.source.labels))
@@ -140,6 +149,10 @@ class Distillation(Method):
         for seen in self.student("strong", target.strong, _in_strong_view(target.hard_labels, target)):
             distillation = divergence(seen.logits, wanted[seen.rows], visible[seen.rows])
             yield self.supervised(seen) | {"distillation": self.distillation_weight * distillation}
+
+    @classmethod
+    def labelled_passes(cls, keys: Any) -> set[str]:
+        return {"source", "strong"}
 
 
 def _quarter(images: Tensor) -> tuple[int, int]:

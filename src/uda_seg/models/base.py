@@ -15,6 +15,7 @@ class Backbone(nn.Module):
     """
 
     channels: Sequence[int]
+    takes_any_size = False  # if not, a run tries its sizes before it starts
     mean: Sequence[float] = IMAGENET_MEAN
     std: Sequence[float] = IMAGENET_STD
 

@@ -20,6 +20,8 @@ class DilatedResNet(Backbone):
     The pool rounds up, a block's stride sits on its first convolution, and all blocks of a stage are dilated.
     """
 
+    takes_any_size = True
+
     channels = (2048,)
     conv1: nn.Conv2d
     bn1: nn.BatchNorm2d

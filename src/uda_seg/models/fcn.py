@@ -25,6 +25,8 @@ RENAMED = {
 class PaddedVGG(Backbone):
     """VGG16 with 100 pixels of padding and its hidden layers as convolutions. Gives its input, pool3, pool4 and fc7."""
 
+    takes_any_size = True
+
     def __init__(self, hidden: int = 4096, pretrained: bool | str = False) -> None:
         from torchvision.models.vgg import cfgs, make_layers
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.resources import files
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -13,6 +14,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from uda_seg.data.classes import checked_classes
 from uda_seg.errors import UserError, require_choice, require_range
+from uda_seg.keys import Free
 from uda_seg.models.base import Backbone, Head
 from uda_seg.models.registry import build_part
 from uda_seg.ops.resize import bilinear
@@ -38,16 +40,16 @@ class Segmenter(nn.Module):
     def __init__(
         self,
         classes: Sequence[str],
-        backbone: Mapping[str, Any],
-        head: Mapping[str, Any],
+        backbone: dict[str, Any],
+        head: dict[str, Any],
         *,
-        pretrained: bool | str = True,
+        pretrained: bool | str | Path = True,
         mean: Sequence[float] | None = None,
         std: Sequence[float] | None = None,
         align_corners: bool = False,
         batch_norm: str = "trained",
         frozen: float = 0.0,
-        checkpointing: bool = False,
+        checkpointing: Free[bool] = False,
     ) -> None:
         super().__init__()
         require_choice("model.batch_norm", batch_norm, ["trained", "fixed_affine", "fixed"])
@@ -66,6 +68,7 @@ class Segmenter(nn.Module):
             self.register_buffer(name, torch.tensor(values).float().view(3, 1, 1), persistent=False)
         self.spec: dict[str, Any] = {"classes": list(self.classes), "backbone": dict(backbone), "head": dict(head)}
         self.spec |= scaling | {"align_corners": align_corners}
+        self.training_options = {"batch_norm": batch_norm, "frozen": frozen, "checkpointing": checkpointing}
         self._freeze(frozen)
         if checkpointing:
             self._save_memory()
@@ -107,6 +110,31 @@ class Segmenter(nn.Module):
         finally:
             for norm, momentum in norms:
                 norm.momentum = momentum
+
+    @torch.no_grad()
+    def with_classes_matched(self, state: Mapping[str, Tensor], classes: Sequence[str]) -> dict[str, Tensor]:
+        """The head's tensors that run over the classes: its own, with the rows of a `state` for other `classes`.
+
+        They are found as those whose shape changes with the number of classes.
+        """
+        with torch.device("meta"):
+            wider = build_part(Head, self.spec["head"], channels=self.backbone.channels, classes=len(self.classes) + 1)
+        shared = [name for name in self.classes if name in classes]
+        new, old = (torch.tensor([names.index(name) for name in shared]) for names in (self.classes, classes))
+        matched = {}
+        for (name, own), other in zip(
+            self.head.state_dict(prefix="head.").items(), wider.state_dict().values(), strict=True
+        ):
+            axes = [axis for axis, side in enumerate(own.shape) if side != other.shape[axis]]
+            shape = [len(classes) if axis in axes else side for axis, side in enumerate(own.shape)]
+            if axes and name in state and list(state[name].shape) == shape:
+                places = [
+                    [rows if axis in axes else torch.arange(side) for axis, side in enumerate(own.shape)]
+                    for rows in (new, old)
+                ]
+                into, out_of = (torch.meshgrid(each, indexing="ij") for each in places)
+                matched[name] = own.index_put(into, state[name][out_of])
+        return matched
 
     def _freeze(self, share: float) -> None:
         layers = self.backbone.layers() if share else []

@@ -1,6 +1,7 @@
 """Any of timm's networks as a backbone."""
 
 import sys
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from uda_seg.errors import UserError, suggest
 from uda_seg.models.base import Backbone
 from uda_seg.models.weights import load_strictly, read_tensors, state_dict_in, weights_file
+from uda_seg.ops.deterministic import DeterministicBicubic
 from uda_seg.ops.resize import bilinear
 
 # The families of transformers that can resize their position embeddings to any input.
@@ -34,8 +36,14 @@ class TimmBackbone(Backbone):
         self.patch = self.net.patch_embed.patch_size[0] if getattr(self.net, "dynamic_img_size", False) else None
         self.levels = levels
         self.attentions = [module for module in self.net.modules() if getattr(module, "fused_attn", False)]
+        self.takes_any_size = bool(self.patch) or not self.net.pretrained_cfg.get("fixed_input_size")
+        fixed = (
+            getattr(getattr(self.net, "patch_embed", None), "img_size", None)
+            or self.net.pretrained_cfg["input_size"][1:]
+        )
         with torch.no_grad():
-            self.channels = [maps.shape[1] for maps in self.eval()(torch.zeros(1, 3, 224, 224))]
+            trial = torch.zeros(1, 3, *((224, 224) if self.takes_any_size else fixed))
+            self.channels = [maps.shape[1] for maps in self.eval()(trial)]
         self.train()
 
     def forward(self, images: Tensor) -> list[Tensor]:
@@ -45,7 +53,12 @@ class TimmBackbone(Backbone):
                 images = bilinear(images, size, align_corners=False)
         for attention in self.attentions:  # training on small crops, the CPU's fused kernel is the slower one
             attention.fused_attn = not (images.is_cpu and self.training)
-        return list(self.net.forward_intermediates(images, indices=self.levels, norm=True, intermediates_only=True))
+        repeatable = (
+            self.training and not torch.compiler.is_compiling() and torch.are_deterministic_algorithms_enabled()
+        )
+        with DeterministicBicubic() if repeatable else nullcontext():
+            maps = self.net.forward_intermediates(images, indices=self.levels, norm=True, intermediates_only=True)
+        return list(maps)
 
     def layers(self) -> list[list[nn.Parameter]]:
         from timm.models import group_parameters

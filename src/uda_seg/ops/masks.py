@@ -7,6 +7,13 @@ from torch import Tensor
 from uda_seg.ops.losses import IGNORE
 
 
+def class_areas(labels: Tensor, counted: Tensor | None = None) -> Tensor:
+    """(N, 256): the `counted` pixels of each value in each label map. Unlike bincount, it does not wait for a GPU."""
+    pixels = labels.flatten(1).long()
+    ones = torch.ones_like(pixels) if counted is None else counted.flatten(1).long()
+    return pixels.new_zeros(len(labels), IGNORE + 1).scatter_add_(1, pixels, ones)
+
+
 def classmix_mask(labels: Tensor, priority: Tensor) -> Tensor:
     """True on the pixels of ⌈n/2⌉ of the n values in each label map (N, H, W), the ignore value included.
 
@@ -21,7 +28,7 @@ def classmix_mask(labels: Tensor, priority: Tensor) -> Tensor:
 def small_class_mask(labels: Tensor) -> Tensor:
     """True on the ⌈n/2⌉ smallest of the n classes in each label map (N, H, W), but never on a lone class."""
     pixels = labels.flatten(1).long()
-    areas = pixels.new_zeros(len(labels), IGNORE + 1).scatter_add_(1, pixels, (pixels != IGNORE).long())
+    areas = class_areas(labels, labels != IGNORE)
     count = (areas > 0).sum(1, keepdim=True)
     chosen = _first(areas.float(), areas > 0, torch.minimum((count + 1) // 2, count - 1))
     return chosen.gather(1, pixels).view_as(labels)

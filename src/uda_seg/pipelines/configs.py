@@ -1,48 +1,66 @@
 """From a pipeline's file and the user's keys to the config of each stage."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from uda_seg.config.compose import Config, compose, required
-from uda_seg.config.overrides import Request, assignment, key_of
-from uda_seg.config.settings import training_config
-from uda_seg.errors import UnreadKey, UserError, require_choice, require_keys
+from uda_seg.config.compose import compose, compose_known
+from uda_seg.config.overrides import Override, Request, Setting, is_below, key_of
+from uda_seg.config.schema import TrainConfig
+from uda_seg.config.sections import keys_of
+from uda_seg.config.training import config_of, idle_keys
+from uda_seg.errors import UserError, require_choice, require_keys
 from uda_seg.pipelines.stages import Stage
 
-OWN_KEYS = ("pipeline", "stage", "run_dir", "overwrite", "resume")
 REQUIRED = "required"
+
+
+@dataclass
+class _OwnKeys:
+    pipeline: Any = None  # the content of its file
+    run_dir: str | Path | None = None  # by default runs/PIPELINE
+    stage: str | None = None
+    resume: bool = True  # a pipeline always does
+    overwrite: bool = False
 
 
 @dataclass
 class PipelineConfig:
     root: Path
     stages: dict[str, Stage]
-    configs: dict[str, Config]
+    configs: dict[str, TrainConfig]
     only: str | None
     overwrite: bool
 
 
 def pipeline_config(request: Request) -> PipelineConfig:
-    own = compose("pipeline", request.only(*OWN_KEYS))
-    name, section = required(own["choices"], "pipeline"), own["pipeline"]
-    require_keys("pipeline", section, compose("pipeline", replace(request, overrides=[f"pipeline={name}"]))["pipeline"])
-    root = Path(own["run_dir"] or Path("runs", name))
-    stages = _stages(section["stages"], root)
-    if own["stage"]:
-        require_choice("stage", own["stage"], stages)
+    composition = compose_known(_OwnKeys, request.only(*keys_of(_OwnKeys)), "pipeline")
+    own, name = _OwnKeys(**composition.completed()), composition.choices["pipeline"]
+    if name is None:
+        raise UserError("pipeline is not set. Pass pipeline=NAME, and see --help for examples.")
+    if not own.resume:
+        raise UserError("resume=false has no effect, as a pipeline always resumes. Choose another run_dir.")
+    in_file = compose(_OwnKeys, replace(request, overrides=[f"pipeline={name}"]), "pipeline").tree["pipeline"]
+    require_keys("pipeline", own.pipeline, in_file)
+    root = Path(own.run_dir or Path("runs", name))
+    stages = _stages(own.pipeline["stages"], root)
+    if own.stage:
+        require_choice("stage", own.stage, stages)
 
-    shared, configs, read = request.without(*OWN_KEYS), {}, set[str]()
+    shared, configs = request.without(*keys_of(_OwnKeys)), {}
+    asked, acting = set[str](), set[str]()
     for stage in stages.values():
-        configs[stage.name], taken = _stage_config(stage, section["experiment"], shared)
-        read.update(taken.overrides if stage.do == "train" else ())
-        if logger := configs[stage.name]["logger"]:
-            logger["group"] = logger["group"] or root.resolve().name
-    if unread := [override for override in shared.overrides if override not in read]:
-        raise UserError(f"No stage reads {unread[0]}: each one sets it itself, or has no such key. Leave it out.")
-    return PipelineConfig(root, stages, configs, own["stage"], own["overwrite"])
+        configs[stage.name], given, acts = _stage_config(stage, own.pipeline["experiment"], shared, root)
+        asked |= given
+        acting |= acts if stage.do == "train" else set()
+    for key in sorted(asked):
+        if not any(is_below(each, key) for each in acting):
+            raise UserError(f"No stage reads {key}: each one sets it itself, or has no use for it. Leave it out.")
+    return PipelineConfig(root, stages, configs, own.stage, own.overwrite)
 
 
-def _stages(nodes: list[Config], root: Path) -> dict[str, Stage]:
+def _stages(nodes: list[Mapping[str, Any]], root: Path) -> dict[str, Stage]:
     stages: dict[str, Stage] = {}
     for node in nodes:
         require_keys("pipeline.stages", node, Stage)
@@ -53,26 +71,26 @@ def _stages(nodes: list[Config], root: Path) -> dict[str, Stage]:
     return stages
 
 
-def _stage_config(stage: Stage, experiment: str, shared: Request) -> tuple[Config, Request]:
-    """Also gives the user's keys that reached the stage: all but those that it sets itself, or lacks."""
-    own = [*stage.overrides, *(assignment(key, stage.folder.with_name(name)) for key, name in stage.uses.items())]
-    own += [assignment("run_dir", stage.folder), "resume=true", *_initial_weights(stage, shared)]
-    shared = replace(shared, overrides=[each for each in shared.overrides if key_of(each) not in map(key_of, own)])
-    while True:
-        try:
-            overrides = [f"experiment={experiment}", *shared.overrides, *own]
-            return training_config(replace(shared, overrides=overrides)), shared
-        except UnreadKey as error:
-            if not shared.only(error.key).overrides:
-                raise
-            shared = shared.without(error.key)
+def _stage_config(stage: Stage, experiment: str, shared: Request, root: Path) -> tuple[TrainConfig, set[str], set[str]]:
+    """The config, the keys that the user gave, and those of them that act on it."""
+    own: list[Override] = [*stage.overrides, *(Setting(key, root / name) for key, name in stage.uses.items())]
+    own += [Setting("run_dir", stage.folder), "resume=true", *_initial_weights(stage, shared)]
+    own_keys = set(map(key_of, own))
+    composition = compose(TrainConfig, shared.after(f"experiment={experiment}").plus(*own), "train")
+    for key in own_keys & composition.unknown.keys():
+        raise composition.unknown[key]
+    config = config_of(composition)
+    if config.logger.mode and not config.logger.group:
+        config = replace(config, logger=replace(config.logger, group=root.resolve().name))
+
+    keys = [key_of(each) for each in shared.overrides]
+    given = {key for key in composition.given | composition.unknown.keys() if is_below(key, *keys)}
+    given -= own_keys - set(keys)
+    idle = {name for name, _ in idle_keys(config)}
+    return config, given, given - own_keys - idle - composition.unknown.keys()
 
 
-def _initial_weights(stage: Stage, shared: Request) -> list[str]:
-    if stage.pretrained == REQUIRED and shared.value_of("model.pretrained") != "false":
+def _initial_weights(stage: Stage, shared: Request) -> list[Override]:
+    if stage.pretrained == REQUIRED and shared.value_of("model.pretrained") not in ("false", False):
         raise UserError("This pipeline needs pipeline.self_supervised. See `uda-seg pipeline --help`.")
-    if stage.pretrained in (None, REQUIRED):
-        return []
-    if isinstance(stage.pretrained, bool):
-        return [f"model.pretrained={stage.pretrained}".lower()]
-    return [assignment("model.pretrained", stage.pretrained)]
+    return [] if stage.pretrained in (None, REQUIRED) else [Setting("model.pretrained", stage.pretrained)]

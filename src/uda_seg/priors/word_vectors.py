@@ -13,6 +13,7 @@ from torch import Tensor
 
 from uda_seg.errors import UserError, require_count
 from uda_seg.files import stamp
+from uda_seg.keys import Free
 from uda_seg.priors.tables import aliased, cached
 
 GOOGLE_NEWS = "word2vec-google-news-300"
@@ -21,7 +22,7 @@ COMMON_WORDS = 200_000  # files list words by frequency, and suggestions come fr
 
 def word2vec(
     classes: Sequence[str],
-    path: str | None = None,
+    path: Free[str | Path | None] = None,
     aliases: Mapping[str, str] | None = None,
     neighbours: int = 0,
 ) -> Tensor:

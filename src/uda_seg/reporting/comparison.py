@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from uda_seg.store.recipe import recipe
+from uda_seg.config.checking import entries
+from uda_seg.config.recipe import recipe
+from uda_seg.config.schema import SCHEMA
 from uda_seg.store.run_folder import RunFolder
 
 
@@ -19,7 +21,8 @@ class Run:
 
     @classmethod
     def read(cls, name: str, folder: RunFolder) -> "Run":
-        return cls(name, folder, recipe(folder.read_config()), folder.read_metrics())
+        config = folder.read_config()
+        return cls(name, folder, recipe(config) | _data(folder, config), folder.read_metrics())
 
     @property
     def miou(self) -> float | None:
@@ -33,7 +36,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Group:
-    """Runs that differ only in their seed."""
+    """Runs that differ only in their seed, and share their data."""
 
     name: str
     runs: list[Run]
@@ -52,6 +55,18 @@ class Group:
         return statistics.stdev(self.scores) if len(self.scores) > 1 else None
 
 
+def _data(folder: RunFolder, config: Mapping[str, Any]) -> dict[str, Any]:
+    """What tells runs on different data apart: their fingerprints, or in format 1 their paths."""
+    if digests := folder.read_record().get("data"):
+        return {f"data of {role}": content[:8] for role, content in digests.items() if role != "held_back"}
+    paths = (
+        entry
+        for entry in entries(SCHEMA, config)
+        if entry.key.is_path and entry.name.startswith(("source.", "target."))
+    )
+    return {f"path of {entry.name}": entry.value for entry in paths}
+
+
 def differing_keys(settings: Sequence[Mapping[str, Any]]) -> list[str]:
     keys = dict.fromkeys(key for each in settings for key in each)
     return [key for key in keys if any(each.get(key) != settings[0].get(key) for each in settings)]
@@ -63,7 +78,8 @@ def groups(runs: Sequence[Run]) -> list[Group]:
     members = defaultdict(list)
     for run in runs:
         members[" ".join(f"{key}={run.settings.get(key)}" for key in keys)].append(run)
+    is_by_data = any(key.startswith(("data of", "path of")) for key in keys)  # a digest says nothing to a reader
     return [
-        Group(name if 0 < len(name) <= 60 else ", ".join(run.name for run in each), each)
+        Group(name if 0 < len(name) <= 60 and not is_by_data else ", ".join(run.name for run in each), each)
         for name, each in members.items()
     ]

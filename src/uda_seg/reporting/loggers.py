@@ -12,7 +12,6 @@ from lightning.pytorch.loggers import Logger, WandbLogger
 from lightning.pytorch.utilities import rank_zero_only
 
 from uda_seg.data.classes import Pixels
-from uda_seg.errors import require_choice
 from uda_seg.files import write_text
 from uda_seg.store.run_folder import RunFolder
 
@@ -58,7 +57,6 @@ class Wandb(WandbLogger):
         tags: Sequence[str] | None = None,
         **run: Any,
     ) -> None:
-        require_choice("logger.mode", mode, ["offline", "online", "disabled"])
         if mode != "online":
             os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         self.mode, self.working = mode, True
@@ -161,9 +159,8 @@ class Wandb(WandbLogger):
             print("W&B has no login, so it logs offline. Run `wandb login`, then `wandb sync`.", file=sys.stderr)
             self.mode = "offline"
         self._wandb_init.pop("anonymous", None)  # W&B warns of it, and Lightning always passes it
-        resume = "allow" if self.mode == "online" else None
         self._experiment = run = wandb.init(
-            **self._wandb_init | {"mode": self.mode, "resume": resume, "reinit": "create_new"}
+            **self._wandb_init | {"mode": self.mode, "resume": "allow", "reinit": "create_new"}
         )
         run.define_metric(STEP, hidden=True)
         run.define_metric("*", step_metric=STEP)

@@ -9,6 +9,7 @@ import psutil
 import torch
 from lightning import Callback, Trainer
 from PIL import Image
+from torch import Tensor
 from tqdm import tqdm
 
 from uda_seg import distributed
@@ -19,13 +20,13 @@ from uda_seg.data.overlays import overlay
 from uda_seg.data.pool import Pool
 from uda_seg.data.scored import as_batch
 from uda_seg.errors import UserError
-from uda_seg.methods.base import Method
+from uda_seg.inference.predictor import Predictor, load
 from uda_seg.ops.resize import nearest
 from uda_seg.reporting.loggers import Wandb
 from uda_seg.reporting.sheets import as_pixels, save, sheet
 from uda_seg.store.run_folder import RunFolder
 
-PROBED_IMAGES = 12
+PROBED_IMAGES, PICTURED_CHANGES = 12, 3
 
 
 class Throughput(Callback):
@@ -42,14 +43,40 @@ class Throughput(Callback):
         row["speed/memory_gb"] = psutil.Process().memory_info().rss / 1e9
         if method.device.type == "cuda":
             row["speed/gpu_memory_gb"] = torch.cuda.max_memory_allocated(method.device) / 1e9
-        method.publish(row)
+        method.log_row(row)
 
 
-class Watch(Callback):
-    """At each of `steps`, pictures what the student saw, and looks for classes that vanish from the target."""
+class Pictures(Callback):
+    """At each of `steps`, pictures what the student saw."""
 
-    def __init__(self, folder: RunFolder, steps: list[int], target: Pool | None) -> None:
-        self.folder, self.steps, self.target = folder, steps, target
+    def __init__(self, folder: RunFolder, steps: list[int]) -> None:
+        self.folder, self.steps = folder, steps
+
+    def on_train_batch_end(self, trainer: Trainer, method: Any, *_: Any) -> None:
+        if trainer.global_step not in self.steps or distributed.rank() or not method.panels:
+            return
+        panels = {
+            name: (as_pixels(image), nearest(labels[None], image.shape[1:])[0].cpu().numpy())
+            for name, (image, labels) in method.panels.items()
+        }
+        if {"original", "source"} <= panels.keys():
+            panels = {"source": panels.pop("original"), "restyled": panels.pop("source"), **panels}
+        classes, step = method.model.classes, trainer.global_step
+        images = {name: Image.fromarray(pixels) for name, (pixels, _) in panels.items()}
+        labels = {f"{name}: labels": overlay(*panel, palette(classes)) for name, panel in panels.items()}
+        with suppress(OSError):  # the next save reports a full disk
+            save(sheet([images, labels], classes), self.folder.picture(step))
+        for logger in method.loggers:
+            if isinstance(logger, Wandb):
+                logger.log_panels(panels, classes, step)
+
+
+class TargetMonitor(Callback):
+    """Follows each class's share of a few target images, at each of `steps` and at the end."""
+
+    def __init__(self, folder: RunFolder, steps: list[int], target: Pool | None, start: int | None) -> None:
+        self.folder, self.steps, self.target, self.start = folder, steps, target, start
+        self.samples = spread(target.samples, PROBED_IMAGES) if target else []
         self.shares: dict[int, list[float]] = {}
         self.alarms: list[str] = []
 
@@ -60,39 +87,60 @@ class Watch(Callback):
         self.shares, self.alarms = state["shares"], state["alarms"]
 
     def on_train_batch_end(self, trainer: Trainer, method: Any, *_: Any) -> None:
-        if trainer.global_step in self.steps and distributed.rank() == 0:
-            with suppress(OSError, UserError):  # the next save reports a full disk, and the stream a bad file
-                self._picture(method)
-                self._probe(method)
-
-    def _picture(self, method: Method) -> None:
-        panels = {
-            name: (as_pixels(image), nearest(labels[None], image.shape[1:])[0].cpu().numpy())
-            for name, (image, labels) in method.panels.items()
-        }
-        if "original" in panels:
-            panels = {"source": panels.pop("original"), "restyled": panels.pop("source"), **panels}
-        classes, step = method.model.classes, method.global_step
-        images = {name: Image.fromarray(pixels) for name, (pixels, _) in panels.items()}
-        labels = {f"{name}: labels": overlay(*panel, palette(classes)) for name, panel in panels.items()}
-        save(sheet([images, labels], classes), self.folder.pictures / f"step_{step:06d}.png")
-        for logger in method.loggers:
-            if isinstance(logger, Wandb):
-                logger.log_panels(panels, classes, step)
-
-    def _probe(self, method: Method) -> None:
-        if self.target is None:
+        if trainer.global_step not in self.steps or distributed.rank() or not self.samples:
             return
-        images = [as_batch(self.target.image(sample)) for sample in spread(self.target.samples, PROBED_IMAGES)]
-        classes, predictor = method.model.classes, method.predictor().eval()
-        labels = torch.cat([predictor.segment(image).labels.flatten() for image in images])
-        method.model.train()
-        shares = self.shares[method.global_step] = (labels.bincount(minlength=len(classes)) / len(labels)).tolist()
-        method.publish({f"predicted_share/{name}": share for name, share in zip(classes, shares, strict=True)})
+        try:
+            shares = self._note(self._predict(method.predictor().eval()), method.model.classes, trainer.global_step)
+        except UserError:  # the stream reports a bad file
+            return
+        finally:
+            method.model.train()
+        method.log_row({f"predicted_share/{name}": share for name, share in shares.items()})
+
+    def conclude(self, predictor: Predictor, step: int) -> dict[str, Any]:
+        """The final shares, beside those from before adaptation. It pictures where the two models differ most."""
+        if not self.samples:
+            return {}
+        after, classes = self._predict(predictor), predictor.classes
+        found = {"predicted_share": self._note(after, classes, step)}
+        if self.start and self.folder.unadapted.exists():
+            before = self._predict(load(self.folder.unadapted, predictor.device))
+            found["predicted_share_before"] = _shares(before, classes)
+            self._picture_changes(before, after, classes)
+        return found
+
+    def _predict(self, predictor: Predictor) -> list[Tensor]:
+        assert self.target is not None
+        return [predictor.segment(as_batch(self.target.image(sample))).labels[0].cpu() for sample in self.samples]
+
+    def _note(self, masks: list[Tensor], classes: tuple[str, ...], step: int) -> dict[str, float]:
+        shares = _shares(masks, classes)
+        self.shares[step] = list(shares.values())
         self.alarms = [
-            f"The class '{classes[index]}' has collapsed: from {self.shares[step][index]:.2%} of the target to "
-            f"{shares[index]:.2%}. The last healthy snapshot is {self.folder.snapshot(step)}."
-            for index, step in collapsed(self.shares).items()
+            f"The class '{classes[index]}' has collapsed: from {self.shares[healthy][index]:.2%} of the target to "
+            f"{self.shares[step][index]:.2%}. The last healthy snapshot is {self.folder.snapshot(healthy)}."
+            for index, healthy in collapsed(self.shares).items()
         ]
         for alarm in self.alarms:
-            tqdm.write(f"ALARM at step {method.global_step}. {alarm}", file=sys.stderr)
+            tqdm.write(f"ALARM at step {step}. {alarm}", file=sys.stderr)
+        return shares
+
+    def _picture_changes(self, before: list[Tensor], after: list[Tensor], classes: tuple[str, ...]) -> None:
+        assert self.target is not None
+        changed = [(old != new).float().mean().item() for old, new in zip(before, after, strict=True)]
+        rows, colours = [], palette(classes)
+        for index in sorted(range(len(changed)), key=lambda index: -changed[index])[:PICTURED_CHANGES]:
+            pixels = self.target.image(self.samples[index])
+            rows.append(
+                {
+                    self.samples[index].name[-36:]: Image.fromarray(pixels),
+                    "before adapting": overlay(pixels, before[index].numpy(), colours),
+                    f"after: {changed[index]:.1%} changed": overlay(pixels, after[index].numpy(), colours),
+                }
+            )
+        save(sheet(rows, classes), self.folder.changes)
+
+
+def _shares(masks: list[Tensor], classes: tuple[str, ...]) -> dict[str, float]:
+    labels = torch.cat([mask.flatten() for mask in masks])
+    return dict(zip(classes, (labels.bincount(minlength=len(classes)) / len(labels)).tolist(), strict=True))

@@ -35,7 +35,8 @@ class StepBar(ProgressBar):
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         assert self.bar is not None
-        self.bar.set_postfix(trainer.progress_bar_metrics, refresh=False)
+        losses = {name.removeprefix("loss/"): value for name, value in trainer.progress_bar_metrics.items()}
+        self.bar.set_postfix(losses, refresh=False)
         self.bar.update()
 
     def on_train_end(self, *_: Any) -> None:

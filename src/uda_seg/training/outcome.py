@@ -1,18 +1,53 @@
-"""What a finished run says about itself."""
+"""What a run says about itself, at its start and at its end."""
+
+from contextlib import suppress
+from html import escape
+from pathlib import Path
+from typing import Any
 
 import torch
 
 from uda_seg import distributed
+from uda_seg.config.schema import TrainConfig
 from uda_seg.data.datamodule import AdaptationDataModule
 from uda_seg.data.scored import ScoredImages
+from uda_seg.errors import UserError
 from uda_seg.files import write_json
 from uda_seg.inference.predictor import load
 from uda_seg.inference.scoring import Metrics, flattened, score
+from uda_seg.methods.base import Method
+from uda_seg.ops.fourier import window_radii
+from uda_seg.ops.schedules import Constant
 from uda_seg.reporting.loggers import History, Wandb
-from uda_seg.reporting.monitor import Watch
+from uda_seg.reporting.monitor import TargetMonitor
 from uda_seg.reporting.sheets import prediction_sheet, save
 from uda_seg.reporting.tables import score_table, table
 from uda_seg.store.run_folder import RunFolder
+
+
+class RunResult(dict[str, Any]):
+    """The content of `metrics.json`, which prints as a table. `run_dir` is the run's folder."""
+
+    def __init__(self, metrics: Metrics, run_dir: Path) -> None:
+        super().__init__(metrics)
+        self.run_dir = run_dir
+
+    def __str__(self) -> str:
+        parts = []
+        if "source" in self:
+            parts.append(score_table(self["source"], "IoU on the held-back source"))
+        if self["iou"]:
+            parts.append(score_table(self, "IoU on the target"))
+        titles = {"predicted_share_before": "% of the target before adapting", "predicted_share": "% as predicted now"}
+        if columns := {title: self[key] for key, title in titles.items() if key in self}:
+            rows = [(name, *(100 * shares[name] for shares in columns.values())) for name in self["predicted_share"]]
+            parts.append(table(rows, ["class", *columns], 2))
+        if not self["iou"]:
+            parts.append(f"The target has no labels, so it has no score. Look at {RunFolder(self.run_dir).pictures}")
+        return "\n\n".join([*parts, *(f"ALARM. {alarm}" for alarm in self.get("alarms", ()))])
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(str(self))}</pre>"
 
 
 def say(text: str) -> None:
@@ -20,47 +55,58 @@ def say(text: str) -> None:
         print(text, flush=True)
 
 
+def summary(config: TrainConfig, data: AdaptationDataModule, method: Method, hardware: str) -> str:
+    excluded = sum(listing.excluded for listing in data.source_listings)
+    source = f"{len(data.source_pool.samples)} images of {data.source.name}, {excluded} left out as bad or excluded"
+    target = f"{len(data.target_pool.samples)} unlabelled images" if "target" in method.needs else "not trained on"
+    recipe = config.name if config.method_name in (None, config.name) else f"{config.name} ({config.method_name})"
+    lines = [
+        ("Run", f"{recipe}, {config.trainer.max_steps} steps, in {config.run_dir}"),
+        ("Source", f"{source}, {len(data.held_back.samples)} held back; working size {data.source.size or 'native'}"),
+        (
+            "Target",
+            f"{target}, {len(data.validation.samples)} to score on; working size {data.target.size or 'native'}",
+        ),
+        *(("Files", line) for line in data.describe()),
+        ("Batch", f"{data.batch_size} crops of {data.crop[0]}×{data.crop[1]} per domain"),
+    ]
+    if method.style and isinstance(beta := method.style.beta, Constant):
+        rows, columns = window_radii(*data.crop, beta.value, method.style.window)
+        lines.append(("Swap", f"β = {beta.value:g}, a window of {2 * rows + 1}×{2 * columns + 1} frequencies"))
+    return "\n".join(f"{name:8}{line}" for name, line in [*lines, ("Device", hardware), ("Cache", data.cache)])
+
+
 def conclude(
     folder: RunFolder,
     data: AdaptationDataModule,
     device: torch.device,
-    watch: Watch,
+    monitor: TargetMonitor,
     wandb: Wandb | None,
     step: int,
-) -> Metrics:
+) -> RunResult:
     """Scores the saved checkpoint exactly as `evaluate` would."""
     predictor = load(folder.last, device)
-    metrics: Metrics = score(predictor, data.validation, data.source.means) | {"step": step, "alarms": watch.alarms}
+    metrics: Metrics = score(predictor, data.validation, data.source.means) | {"step": step}
     row = flattened(metrics, "target")
     if data.held_back.samples:
         metrics["source"] = score(predictor, data.held_back)
         row |= flattened(metrics["source"], "source")
-    if watch.shares:
-        metrics["predicted_share"] = dict(zip(data.classes, watch.shares[max(watch.shares)], strict=True))
 
-    def record() -> None:
-        unlabelled = ScoredImages(data.target, watch.target.samples if watch.target else [], data.mapper)
-        for images in [each for each in (data.validation, unlabelled, data.held_back) if each.samples][:1]:
-            save(prediction_sheet({"prediction": predictor}, images), folder.pictures / "predictions.png")
+    def record() -> Metrics:
+        with suppress(UserError):  # a target image that training has never met may be unreadable
+            metrics.update(monitor.conclude(predictor, step))
+            unlabelled = ScoredImages(data.target, monitor.samples, data.mapper)
+            for images in [each for each in (data.validation, unlabelled, data.held_back) if each.samples][:1]:
+                save(prediction_sheet({"prediction": predictor}, images), folder.predictions)
+        metrics["alarms"] = monitor.alarms
+        shares = {f"predicted_share/{name}": share for name, share in metrics.get("predicted_share", {}).items()}
         for logger in filter(None, (History(folder), wandb)):
-            logger.log_metrics(row, step)
+            logger.log_metrics(row | shares, step)
         if wandb and (confusion := metrics.get("confusion") or metrics.get("source", {}).get("confusion")):
             wandb.log_confusion(confusion, data.classes, step)
         write_json(folder.metrics, metrics)
-        print(f"\n{_describe(metrics)}\n\nThe model is {folder.last}", flush=True)
+        return metrics
 
-    distributed.on_rank_zero(record)
-    return metrics
-
-
-def _describe(metrics: Metrics) -> str:
-    parts = []
-    if "source" in metrics:
-        parts.append(score_table(metrics["source"], "IoU on the held-back source"))
-    if metrics["iou"]:
-        parts.append(score_table(metrics, "IoU on the target"))
-    else:
-        shares = [(name, 100 * share) for name, share in metrics.get("predicted_share", {}).items()]
-        parts += [table(shares, ["class", "% of the target, as predicted"], 2)] * bool(shares)
-        parts.append("The target has no labels, so it has no score. Look at pictures/predictions.png.")
-    return "\n\n".join([*parts, *(f"ALARM. {alarm}" for alarm in metrics["alarms"])])
+    result = RunResult(distributed.on_rank_zero(record), folder.path)
+    say(f"\n{result}\n\nThe model is {folder.last}")
+    return result

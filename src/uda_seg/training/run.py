@@ -2,168 +2,141 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import torch
-from lightning import Callback, Trainer
-from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 from uda_seg import distributed
-from uda_seg.config.compose import Config
-from uda_seg.config.overrides import Request
-from uda_seg.config.settings import complete, training_config
+from uda_seg.config.schema import TrainConfig
 from uda_seg.data.datamodule import AdaptationDataModule, share_of_batch
 from uda_seg.errors import Interrupted, UserError
-from uda_seg.hardware import choose_precision, describe
-from uda_seg.inference.scoring import Metrics
+from uda_seg.hardware import describe
 from uda_seg.methods.base import Method
-from uda_seg.reporting.loggers import History, Wandb
-from uda_seg.reporting.monitor import Throughput, Watch
-from uda_seg.reporting.progress import StepBar
+from uda_seg.reporting.loggers import Wandb
+from uda_seg.reporting.monitor import Pictures, TargetMonitor, Throughput
 from uda_seg.store import checkpoint
-from uda_seg.store.recipe import recipe, require_same
+from uda_seg.store.replacing import replacing
 from uda_seg.store.run_folder import RunFolder, new_run_dir
 from uda_seg.training.building import build_data, build_method
-from uda_seg.training.launch import environment, launch, placement
-from uda_seg.training.outcome import conclude, say
-from uda_seg.training.saving import AtomicCheckpoints, Survival, handling_signals
-from uda_seg.training.sizing import settle
+from uda_seg.training.heartbeat import heartbeat
+from uda_seg.training.launch import launch
+from uda_seg.training.outcome import RunResult, conclude, say, summary
+from uda_seg.training.preflight import require_inputs_elsewhere, try_sizes
+from uda_seg.training.provenance import Provenance, continued, digests, provenance
+from uda_seg.training.resuming import as_it_began, recorded_data, require_same_data
+from uda_seg.training.saving import Checkpointer, handling_signals
+from uda_seg.training.sizing import resolve_auto
+from uda_seg.training.trainer import build_trainer, explaining_failures
 
 
-def fit(*overrides: str, config_dir: str | None = None) -> Metrics:
-    """Trains as `uda-seg train` does with these overrides, and returns the content of `metrics.json`."""
-    return train(training_config(Request(overrides, config_dir)))
-
-
-def train(config: Config) -> Metrics:
-    if config["resume"] and not config["run_dir"]:
+def train(config: TrainConfig) -> RunResult:
+    if config.resume and not config.run_dir:
         raise UserError("resume=true needs the run's folder. Pass run_dir=FOLDER, from the first start on.")
-    device = launch(config["trainer"])
-    config["run_dir"] = distributed.on_rank_zero(lambda: config["run_dir"] or new_run_dir(config["name"]))
-    folder = RunFolder(config["run_dir"])
-    distributed.on_rank_zero(lambda: folder.require_free(config["resume"], config["overwrite"]))
-    resumed = checkpoint.read(folder.last) if config["resume"] and folder.last.exists() else None
-    settle(config, device, resumed and resumed["config"])
-    if resumed:
-        fix = "Resume with its settings, or start another run_dir; init= starts it from these weights."
-        require_same(recipe(complete(resumed["config"])), recipe(config), str(folder.last), fix)
-    data, method = _prepare(config, resumed)
-    resumes = resumed is not None
-    del resumed  # Lightning reads its own copy, and this one would stay in memory for the whole run
-    watch, survival = _callbacks(config, folder, data, method)
-    trainer = _trainer(config, device, folder, [survival, Throughput(), watch])
-    with _claim(folder, config, fresh=not resumes), _wandb(folder, config) as wandb:
-        trainer.loggers += [wandb] if wandb else []
-        say(_summary(config, data, method, f"{describe(device)} × {distributed.world_size()}, {trainer.precision}"))
-        _fit(trainer, method, data, survival, folder.last if resumes else None)
-        return conclude(folder, data, device, watch, wandb, trainer.global_step)
+    device = launch(config.trainer)
+    with heartbeat():
+        run_dir = distributed.on_rank_zero(lambda: config.run_dir or new_run_dir(str(config.name)))
+        return Run.prepare(replace(config, run_dir=run_dir), device).execute()
 
 
-def _prepare(config: Config, resumed: Config | None) -> tuple[AdaptationDataModule, Method]:
-    """The source is checked before any weights are fetched, and all of it before the folder is touched."""
-    data = build_data(config)
-    share_of_batch(data.batch_size, distributed.world_size(), config["trainer"]["accumulate_grad_batches"])
-    distributed.on_all_ranks(data.verify_labelled)
-    method = build_method(config, data, resumed)
-    distributed.on_all_ranks(lambda: data.verify_target(method.needs))
-    return data, method
+@dataclass
+class Run:
+    config: TrainConfig
+    device: torch.device
+    folder: RunFolder
+    data: AdaptationDataModule
+    method: Method
+    provenance: Provenance
+    resumes: bool
 
+    @classmethod
+    def prepare(cls, config: TrainConfig, device: torch.device) -> "Run":
+        """The source is checked before any weights are fetched, and all of it before the folder is touched."""
+        folder = RunFolder(str(config.run_dir))
+        distributed.on_rank_zero(lambda: folder.require_free(config.resume, config.overwrite))
+        resumed = checkpoint.read(folder.last) if config.resume and folder.last.exists() else None
+        before = None
+        if resumed:
+            config = as_it_began(config, resumed["config"], str(folder.last))
+            before = distributed.on_rank_zero(lambda: recorded_data(resumed))
+        else:
+            distributed.on_rank_zero(lambda: require_inputs_elsewhere(config, folder.own_files(), folder))
+        config = resolve_auto(config, device)
 
-@contextmanager
-def _claim(folder: RunFolder, config: Config, fresh: bool) -> Iterator[None]:
-    def claim() -> None:
-        stack.enter_context(folder.locked())
-        folder.require_free(config["resume"], config["overwrite"])
-        if fresh and folder.last.exists() and not config["overwrite"]:
-            raise UserError(f"Another run has just written {folder.last}. Start again to resume it.")
-        if fresh:
-            folder.clear()
-        folder.begin(config)
+        data = build_data(config, before and before["held_back"].keys())
+        share_of_batch(data.batch_size, distributed.world_size(), config.trainer.accumulate_grad_batches)
+        distributed.on_all_ranks(data.verify_labelled)
+        method = build_method(config, data, resumed)
+        distributed.on_all_ranks(lambda: data.verify_target(method.needs))
+        try_sizes(method, data)
+        now = distributed.on_rank_zero(lambda: provenance(config, data))
+        if before:
+            require_same_data(before, now, config, str(folder.last))
+        return cls(config, device, folder, data, method, continued(before, now) if before else now, bool(resumed))
 
-    with ExitStack() as stack:
-        distributed.on_rank_zero(claim)
-        yield
+    def execute(self) -> RunResult:
+        config, folder, method = self.config, self.folder, self.method
+        weights = {folder.snapshot(step): step for step in self.watched_steps[:-1]}
+        if self.adaptation_start:
+            weights[folder.unadapted] = self.adaptation_start
+        checkpointer = Checkpointer(folder, config, self.provenance, weights)
+        target = self.data.target_pool if "target" in method.needs else None
+        monitor = TargetMonitor(folder, self.watched_steps[:-1], target, self.adaptation_start)
+        callbacks = [monitor, Pictures(folder, self.watched_steps), checkpointer, Throughput()]
+        trainer = build_trainer(config.trainer, self.device, folder, callbacks)
 
+        planned = [*weights, *map(folder.picture, self.watched_steps), folder.predictions, folder.changes]
+        with self._claimed(planned), self._wandb() as wandb:
+            trainer.loggers += [wandb] if wandb else []
+            hardware = f"{describe(self.device)} × {distributed.world_size()}, {trainer.precision}"
+            say(summary(config, self.data, method, hardware))
+            with explaining_failures(), handling_signals(checkpointer.on_signal):
+                trainer.fit(method, self.data, ckpt_path=folder.last if self.resumes else None, weights_only=True)
+            if checkpointer.signalled:
+                raise Interrupted(checkpointer.signalled, "Training is complete; resume=true scores it.")
+            return conclude(folder, self.data, self.device, monitor, wandb, trainer.global_step)
 
-@contextmanager
-def _wandb(folder: RunFolder, config: Config) -> Iterator[Wandb | None]:
-    if not config["logger"]:
-        yield None
-        return
-    run = {
-        "id": folder.read_record()["id"],
-        "name": f"{config['name']}/{folder.path.resolve().name}",
-        "config": config,
-    }
-    logger, exit_code = Wandb(folder.path, **config["logger"], **run), 1
-    try:
-        yield logger
-        exit_code = 0
-    finally:
-        logger.finish(exit_code)
+    @cached_property
+    def watched_steps(self) -> list[int]:
+        """Those of the snapshots, evenly spaced, and the last."""
+        steps, parts = int(self.config.trainer.max_steps), self.config.snapshots + 1
+        return sorted({steps * (part + 1) // parts for part in range(parts)} - {0})
 
+    @cached_property
+    def adaptation_start(self) -> int | None:
+        """The number of steps on the source alone, if self-training begins within the run."""
+        steps, teacher = int(self.config.trainer.max_steps), self.method.teacher
+        started = (step for step in range(steps) if teacher.has_started(step, steps))
+        return (next(started, None) or None) if self.method.has_teacher else None
 
-def _callbacks(config: Config, folder: RunFolder, data: AdaptationDataModule, method: Method) -> tuple[Watch, Survival]:
-    steps = config["trainer"]["max_steps"]
-    snapshots = sorted({steps * (n + 1) // (config["snapshots"] + 1) for n in range(config["snapshots"])} - {0})
-    watch = Watch(folder, [*snapshots, steps], data.target_pool if "target" in method.needs else None)
-    return watch, Survival(folder, config, snapshots)
+    @contextmanager
+    def _claimed(self, planned: list[Path]) -> Iterator[None]:
+        config, folder = self.config, self.folder
 
+        def claim() -> None:
+            stack.enter_context(folder.locked())
+            folder.require_free(config.resume, config.overwrite, planned)
+            if not self.resumes and folder.last.exists() and not config.overwrite:
+                raise UserError(f"Another run has just written {folder.last}. Start again to resume it.")
+            old = [] if self.resumes else folder.own_files()
+            stack.enter_context(replacing(folder.path, old, folder.own_files, folder.last.exists))
+            folder.begin(config.plain(), planned, digests(self.provenance))
 
-def _fit(
-    trainer: Trainer, method: Method, data: AdaptationDataModule, survival: Survival, resumed: Path | None
-) -> None:
-    try:
-        with handling_signals(survival.on_signal):
-            trainer.fit(method, datamodule=data, ckpt_path=resumed, weights_only=True)
-    except torch.OutOfMemoryError as error:
-        raise UserError(
-            "The device ran out of memory. Keep the crop, and pass trainer.accumulate_grad_batches=2 to split "
-            "each batch, or model.checkpointing=true to recompute activations."
-        ) from error
-    if survival.signalled:
-        raise Interrupted(survival.signalled, "Training is complete; resume=true scores it.")
+        with ExitStack() as stack:
+            distributed.on_rank_zero(claim)
+            yield
 
-
-def _trainer(config: Config, device: torch.device, folder: RunFolder, callbacks: list[Callback]) -> Trainer:
-    section = config["trainer"] | placement(config["trainer"])
-    for key in ("accumulate_grad_batches", "gradient_clip_val"):  # the method does these
-        del section[key]
-    section["precision"] = choose_precision(device, section["precision"])
-    if section["val_check_interval"] is None:
-        section["limit_val_batches"] = 0
-    defaults = {
-        "sync_batchnorm": device.type == "cuda" and distributed.world_size() > 1,
-        "benchmark": not section.get("deterministic"),
-        "num_sanity_val_steps": 0,
-        "enable_model_summary": False,
-    }
-    try:
-        return Trainer(
-            **defaults | section,
-            callbacks=[*callbacks, StepBar()] if section.get("enable_progress_bar", True) else callbacks,
-            logger=[History(folder)],
-            plugins=[AtomicCheckpoints(), *environment()],
-            default_root_dir=folder.path,
-            max_epochs=-1,
-            check_val_every_n_epoch=None,
-            enable_checkpointing=False,
-            use_distributed_sampler=False,
-        )
-    except (ValueError, TypeError, MisconfigurationException) as error:
-        raise UserError(f"A trainer key has a value that Lightning refuses: {error}") from error
-
-
-def _summary(config: Config, data: AdaptationDataModule, method: Method, hardware: str) -> str:
-    excluded = sum(listing.excluded for listing in data.source_listings)
-    source = f"{len(data.source_pool.samples)} images of {data.source.name}, {excluded} left out as bad or excluded"
-    target = f"{len(data.target_pool.samples)} unlabelled images" if "target" in method.needs else "not trained on"
-    lines = {
-        "Run": f"{type(method).__name__}, {config['trainer']['max_steps']} steps, in {config['run_dir']}",
-        "Source": f"{source}, {len(data.held_back.samples)} held back; working size {data.source.size or 'native'}",
-        "Target": f"{target}, {len(data.validation.samples)} to score on; working size {data.target.size or 'native'}",
-        "Batch": f"{data.batch_size} crops of {data.crop[0]}×{data.crop[1]} per domain",
-        "Device": hardware,
-        "Cache": data.cache,
-    }
-    return "\n".join(f"{name:8}{line}" for name, line in lines.items())
+    @contextmanager
+    def _wandb(self) -> Iterator[Wandb | None]:
+        if not self.config.logger.mode:
+            yield None
+            return
+        plain, record = self.config.plain(), self.folder.read_record()
+        name = f"{self.config.name}/{self.folder.path.resolve().name}"
+        logger, exit_code = Wandb(self.folder.path, **plain["logger"], id=record["id"], name=name, config=plain), 1
+        try:
+            yield logger
+            exit_code = 0
+        finally:
+            logger.finish(exit_code)

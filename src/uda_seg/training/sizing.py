@@ -2,56 +2,54 @@
 
 import math
 import statistics
+from dataclasses import replace
+from typing import NamedTuple
 
-import psutil
 import torch
 
-from uda_seg.config.compose import Config
-from uda_seg.training.building import unsized
+from uda_seg.config.schema import TrainConfig
+from uda_seg.training.launch import cpus_per_rank
+
+
+class Limits(NamedTuple):
+    side: int
+    crop: int
+    least_steps: int
+    most_steps: int
+
 
 AUTO = "auto"
-MEASURED_IMAGES = 15
 # Sides are multiples of 112, which both 14- and 16-pixel patches divide. The least working size enlarges
 # small images, whose thin objects would otherwise fall between patches.
 UNIT, LEAST_SIDE = 112, 448
-LIMITS = {
-    "cpu": {"side": 672, "crop": 224, "steps": (600, 600)},
-    "cuda": {"side": 1008, "crop": 560, "steps": (2000, 20000)},
-}
-STEPS_PER_IMAGE = 2
+LIMITS = {"cpu": Limits(672, 224, 600, 600), "cuda": Limits(1008, 560, 2000, 20000)}
+STEPS_PER_IMAGE, MOST_WORKERS = 2, 8
 
 
-def settle(config: Config, device: torch.device, earlier: Config | None = None) -> None:
-    """In place. A resumed run keeps what its `earlier` config settled on, whatever the hardware is now."""
-    slots = [("source", "size"), ("target", "size"), (None, "crop"), ("trainer", "max_steps")]
-    wanted = [(section, key) for section, key in slots if (config[section] if section else config)[key] == AUTO]
-    found = _suitable(config, device) if wanted and not earlier else earlier or {}
-    for section, key in wanted:
-        (config[section] if section else config)[key] = (found[section] if section else found)[key]
-    if config["workers"] == AUTO:  # on a CPU the cores are better spent on the network
-        config["workers"] = (
-            min(8, max(1, (psutil.cpu_count() or 2) // torch.cuda.device_count() - 1)) if device.type == "cuda" else 0
-        )
-
-
-def _suitable(config: Config, device: torch.device) -> Config:
+def resolve_auto(config: TrainConfig, device: torch.device) -> TrainConfig:
     """Both domains get one short side, the smaller of theirs, so that a scene has about one scale in both."""
-    limits: Config = LIMITS[device.type]
-    counts, sides = zip(*(_measure(config[role], role) for role in ("source", "target")), strict=True)
-    side = min(max(round(min(sides) / UNIT) * UNIT, LEAST_SIDE), limits["side"])
-    given = [size for role in ("source", "target") if isinstance(size := config[role]["size"], int)]
-    side = given[0] if given else side
-    crop = min(max(math.floor(side * 2 / 3 / UNIT), 1) * UNIT, limits["crop"])
-    steps = min(max(STEPS_PER_IMAGE * counts[0], limits["steps"][0]), limits["steps"][1])
-    return {
-        "source": {"size": side},
-        "target": {"size": side},
-        "crop": [crop, crop],
-        "trainer": {"max_steps": steps},
-    }
+    if config.workers == AUTO:  # on a CPU the cores are better spent on the network
+        spare = max(1, cpus_per_rank(config.trainer) - 1)
+        config = replace(config, workers=min(MOST_WORKERS, spare) if device.type == "cuda" else 0)
+    domains = {role: part for role in ("source", "target", "labelled") if (part := getattr(config, role))}
+    if AUTO not in (config.crop, config.trainer.max_steps, *(part.size for part in domains.values())):
+        return config
+
+    limits = LIMITS.get(device.type, LIMITS["cpu"])
+    (count, source_side), (_, target_side) = (_measure(config, role) for role in ("source", "target"))
+    side = min(max(round(min(source_side, target_side) / UNIT) * UNIT, LEAST_SIDE), limits.side)
+    side = next((part.size for part in domains.values() if isinstance(part.size, int)), side)
+    crop = min(max(math.floor(side * 2 / 3 / UNIT), 1) * UNIT, limits.crop)
+    steps = min(max(STEPS_PER_IMAGE * count, limits.least_steps), limits.most_steps)
+    return replace(
+        config,
+        crop=[crop, crop] if config.crop == AUTO else config.crop,
+        trainer=replace(config.trainer, max_steps=steps) if config.trainer.max_steps == AUTO else config.trainer,
+        **{role: part.replace(size=side) for role, part in domains.items() if part.size == AUTO},
+    )
 
 
-def _measure(section: Config, role: str) -> tuple[int, float]:
+def _measure(config: TrainConfig, role: str) -> tuple[int, float]:
     """The number of images and their median short side. Faults are left for the checks, which explain them."""
-    count, sizes = unsized(section).measure(role, MEASURED_IMAGES)
+    count, sizes = getattr(config, role).build(size=None).measure(role)
     return count, statistics.median([min(size) for size in sizes] or [10**6])

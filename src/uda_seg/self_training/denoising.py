@@ -1,15 +1,18 @@
-"""ProDA's class prototypes: a mean embedding for each class of the target."""
+"""ProDA's prototype denoising. A prototype is the mean embedding of a class on the target."""
 
 import torch
 from torch import Tensor, nn
 
 from uda_seg import distributed
 from uda_seg.ops.losses import squared_distances
+from uda_seg.self_training.seen import Seen
 
 LEAST_PIXELS = 10
 
 
-class Prototypes(nn.Module):
+class PrototypeDenoising(nn.Module):
+    """A refiner that weighs each class by the softmax of the nearness of `seen.features` to its prototype."""
+
     vectors: Tensor
 
     def __init__(self, classes: int, width: int, momentum: float) -> None:
@@ -17,7 +20,11 @@ class Prototypes(nn.Module):
         self.momentum = momentum
         self.register_buffer("vectors", torch.zeros(classes, width))
 
-    def forward(self, embedding: Tensor) -> Tensor:
+    def forward(self, probabilities: Tensor, seen: Seen) -> Tensor:
+        weighted = probabilities * self.nearness(seen.features).softmax(1)
+        return weighted / weighted.sum(1, keepdim=True).clamp(min=torch.finfo(weighted.dtype).tiny)
+
+    def nearness(self, embedding: Tensor) -> Tensor:
         """Logits (N, C, h, w): the negative distance to each prototype."""
         return -squared_distances(embedding.float(), self.vectors).clamp(min=1e-6).sqrt()
 

@@ -1,4 +1,0 @@
-format: null
-input: null
-output: null
-overwrite: false

@@ -1,3 +1,0 @@
-checkpoint: null
-output: null
-overwrite: false

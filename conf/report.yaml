@@ -1,3 +1,0 @@
-runs: null
-output: report.html
-overwrite: false

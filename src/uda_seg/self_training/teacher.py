@@ -1,0 +1,76 @@
+"""The mean teacher: an exponential moving average (EMA) of the student."""
+
+import copy
+from typing import Annotated
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.dropout import _DropoutNd
+
+from uda_seg.errors import require_range
+from uda_seg.keys import ActsIf
+from uda_seg.models.segmenter import Output, Segmenter
+
+WAITING_MOMENTUM = 0.97  # until self-training starts, the teacher keeps up with a student that still learns fast
+IF_IT_LABELS = ActsIf(lambda _, run: run.kind.teacher_labels, "This method's teacher gives features, and no labels.")
+
+
+class MeanTeacher(nn.Module):
+    """An EMA of the student's parameters. Its batch norms use batch statistics, as the student's do.
+
+    With `mirror` it gives the mean of the image's and its mirror image's probabilities. Self-training begins at
+    `start`, a share of the run, but never before `least_steps` steps on the source alone.
+    """
+
+    network: Segmenter
+
+    def __init__(
+        self,
+        momentum: float = 0.99,
+        *,
+        mirror: Annotated[bool, IF_IT_LABELS] = False,
+        start: Annotated[float, IF_IT_LABELS] = 0.0,
+        least_steps: Annotated[int, IF_IT_LABELS] = 0,
+    ) -> None:
+        super().__init__()
+        require_range("method.teacher.momentum", momentum, 0, 1)
+        require_range("method.teacher.start", start, 0, 1)
+        require_range("method.teacher.least_steps", least_steps, 0)
+        self.momentum, self.mirror, self.start, self.least_steps = momentum, mirror, start, least_steps
+
+    def attach(self, student: Segmenter, dropout: bool = False) -> None:
+        """Starts as a copy of the student, by default without its dropout and stochastic depth."""
+        self.network = copy.deepcopy(student).requires_grad_(False)
+        for module in () if dropout else self.network.modules():
+            if isinstance(module, _DropoutNd):
+                module.p = 0.0
+            elif hasattr(module, "drop_prob"):
+                module.drop_prob = 0.0  # type: ignore[assignment]
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Output]:
+        """Probabilities (N, C, H, W) at the images' size, and the network's output."""
+        probabilities, output = self._predict(images)
+        if self.mirror:
+            mirrored, _ = self._predict(images.flip(3))
+            probabilities = probabilities.add_(mirrored.flip(3)).div_(2)
+        return probabilities, output
+
+    def has_started(self, step: int, steps: int) -> bool:
+        return step / max(1, steps - 1) >= self.start and step >= self.least_steps
+
+    def momentum_at(self, step: int, steps: int) -> float:
+        """It ramps up, so that the first steps are a plain mean."""
+        momentum = min(1 - 1 / (step + 1), self.momentum)
+        return momentum if self.has_started(step, steps) else min(momentum, WAITING_MOMENTUM)
+
+    @torch.no_grad()
+    def update(self, student: Segmenter, momentum: float) -> None:
+        """One EMA step."""
+        pairs = zip(self.network.parameters(), student.parameters(), strict=True)
+        averages, trained = zip(*((own, other) for own, other in pairs if other.requires_grad), strict=True)
+        torch._foreach_lerp_(averages, trained, 1 - momentum)
+
+    def _predict(self, images: Tensor) -> tuple[Tensor, Output]:
+        output = self.network(images)
+        logits = self.network.resize(output.logits.contiguous(), images.shape[2:])
+        return logits.softmax(1), output
