@@ -13,6 +13,7 @@ from pycocotools import mask as rle
 from pycocotools.coco import COCO
 
 from uda_seg import AdaptationDataModule, Cache, Domain, UserError, check_data
+from uda_seg.data.class_counts import count_classes
 from uda_seg.data.domain import samples_of
 from uda_seg.data.fingerprint import fingerprint
 
@@ -179,10 +180,17 @@ def test_validation_labels_pass_by_name(tmp_path, kind):
     assert_same_but_for_edges(next(iter(data.validation)).labels[0].numpy(), np.uint8([0, 2, 1])[painted(SHAPES)])
 
 
-def test_roboflows_table_names_the_masks_beside_it(tmp_path):
+@pytest.mark.parametrize(
+    "table",
+    [
+        "Pixel Value, Class\n0, background\n1, no\n2, 010\n",
+        "\ufeffClass;Note;Pixel Value\r\n010;;2\r\nno;x;1.0\r\nbackground;;0\r\n;;",
+    ],
+)
+def test_roboflows_table_names_the_masks_beside_it(tmp_path, table):
     put(tmp_path / "images/a_jpg.rf.1f.jpg", noise(*SIZE, 3))
     put(tmp_path / "images/a_jpg.rf.1f_mask.png", stripes([0, 2, 1]))
-    (tmp_path / "images/_classes.csv").write_text("Pixel Value, Class\n0, background\n1, no\n2, 010\n")
+    (tmp_path / "images/_classes.csv").write_text(table)
     classes, [labels] = read(tmp_path, tmp_path / "images")
     assert classes == ("background", "no", "010") and (labels == stripes([0, 2, 1])).all()
     assert (read(tmp_path, tmp_path / "images", label_map={"a": [0, 1], "b": 2})[1] == stripes([0, 1, 0])).all()
@@ -229,6 +237,16 @@ def test_a_broken_file_is_named_with_the_cause(tmp_path, kind, name, change, mes
     (tmp_path / name).write_text(change((tmp_path / name).read_text()))
     with pytest.raises(UserError, match=message):
         read(tmp_path, labels)
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_a_large_folders_classes_are_counted_without_drawing(tmp_path, monkeypatch, kind):
+    apart = [SHAPES[0], ("crack", [(42, 2), (63, 4), (55, 33)])]
+    domain = Domain(images=tmp_path / "images", labels=export(tmp_path, kind, apart))
+    monkeypatch.setattr("uda_seg.data.class_counts.MOST_DRAWN", 1)
+    monkeypatch.delattr("uda_seg.data.domain.draw_mask")
+    counts = count_classes(domain, samples_of(domain.list_labelled()), domain.mapper(CLASSES), 3)
+    np.testing.assert_allclose(counts, [np.bincount(painted(apart).ravel()), [HEIGHT * WIDTH, 0, 0]], rtol=0.02)
 
 
 def test_a_format_that_is_not_read_is_named(tmp_path):

@@ -79,7 +79,13 @@ def test_the_sources_masks_are_left_out_of_a_target_that_holds_them(source, real
 
 @pytest.mark.parametrize(
     ("name", "mask"),
-    [("{}_mask.png", MASK), ("labels/x{}x7.png", COLOURED), ("other/{}.png", COLOURED), ("{}x7.png", MASK)],
+    [
+        ("{}_mask.png", MASK),
+        ("labels/x{}x7.png", COLOURED),
+        ("other/{}.png", COLOURED),
+        ("{}x7.png", MASK),
+        ("{}_mask.jpg", 255 * stripes([0, 0, 0, 1])),
+    ],
 )
 def test_undeclared_masks_are_refused(source, real, name, mask):
     masks(real, mask=mask, name=name)
@@ -112,8 +118,14 @@ def test_masks_that_teach_nothing_are_refused(source, real):
     assert_refused_by_both(source, Domain(images=real), "Every pixel")
 
 
-def test_a_range_that_no_file_could_have_is_refused(source, real):
+def test_a_range_or_bands_that_no_file_has_are_refused(source, real):
     assert_refused_by_both(source, Domain(images=real, intensity=[0, 4095]), "have 8 bits")
+    assert_refused_by_both(source, Domain(images=masks(real / "grey", mask=noise(*SIZE)), bands=[2, 1, 0]), "one band")
+
+
+def test_a_folder_of_the_validations_masks_is_no_target(source, real, tmp_path):
+    truth = masks(tmp_path / "truth", mask=COLOURED)
+    assert_refused_by_both(source, Domain(images=truth, val_images=real, val_labels=truth), "holds no images")
 
 
 @pytest.mark.parametrize(

@@ -115,6 +115,12 @@ def test_pages_are_images_and_overviews_are_not(tmp_path):
         read_image(tmp_path / "a.tif")
 
 
+def test_an_animations_frames_are_images(tmp_path):
+    put(tmp_path / "a.webp", RGB, save_all=True, append_images=[Image.fromarray(GREY)], lossless=True)
+    domain = Domain(images=tmp_path)
+    np.testing.assert_array_equal(list(map(domain.read_image, samples_of(domain.list_unlabelled()))), [RGB, GREY])
+
+
 @pytest.mark.parametrize("extension", ["png", "tif"])
 def test_all_orientations_agree_with_pillow(tmp_path, extension):
     for orientation in range(1, 9):

@@ -8,8 +8,9 @@ from statistics import mean
 
 from uda_seg.data.duplicates import likely_copies, same_pixels
 from uda_seg.data.formats.annotations import BACKGROUND
-from uda_seg.data.formats.images import read_header
+from uda_seg.data.formats.images import read_channels, read_header
 from uda_seg.data.formats.intensity import scales_8_bits
+from uda_seg.data.formats.video import is_video
 from uda_seg.data.label_map import is_name
 from uda_seg.data.listing import Sample, names_in
 from uda_seg.data.lookalikes import undeclared_masks
@@ -30,8 +31,9 @@ def broken_files(survey: Survey) -> Iterator[str]:
 def masks_as_images(survey: Survey) -> Iterator[str]:
     if survey.role != "target" or survey.domain.reader_version == 1:
         return
+    seen = {reading.sample.image: reading.look for reading in survey.readings if reading.look}
     for listing in survey.listings:
-        if masks := undeclared_masks(listing.samples, survey.most):
+        if masks := undeclared_masks(listing, seen, survey.most):
             yield (
                 f"target.images holds what look like masks: {abridge(masks, 3)}. Training must not see them. "
                 "Name their folder as target.val_labels, or leave them out with "
@@ -60,13 +62,13 @@ def idle_keys(survey: Survey) -> Iterator[str]:
         for key in ("label_channel", "palette"):
             if getattr(domain, key) is not None:
                 yield f"{role}.{key} has no effect, as its labels are shapes and not masks. Leave it out."
-    if isinstance(domain.intensity, tuple) and not scales_8_bits(domain.intensity):
-        with suppress(UserError):
-            if not any(read_header(Path(each.image)).is_deep for each in samples):
-                yield (
-                    f"{role}.intensity={list(domain.intensity)} is no range of 8-bit values, "
-                    f"and {samples[0].image} and the others have 8 bits. Leave it out."
-                )
+    paths = [Path(path) for path in dict.fromkeys(sample.image for sample in samples)]
+    with suppress(UserError):  # a broken file has its own fault
+        is_wide = isinstance(domain.intensity, tuple) and not scales_8_bits(domain.intensity)
+        if is_wide and not any(read_header(path).is_deep for path in paths):
+            yield f"{role}.intensity is for deeper files: {paths[0]} and the others have 8 bits. Leave it out."
+        if domain.bands and not any(is_video(path) or read_channels(path)[0].ndim == 3 for path in paths):
+            yield f"{role}.bands has no effect, as {paths[0]} and the others have one band. Leave it out."
 
 
 def all_ignored(survey: Survey) -> Iterator[str]:

@@ -15,6 +15,7 @@ from uda_seg import distributed
 from uda_seg.data.batch import global_seed
 from uda_seg.data.cache import Cache
 from uda_seg.data.checks import MASKS_TRIED, faults_of, leaks
+from uda_seg.data.class_counts import Counts, count_classes
 from uda_seg.data.domain import Domain, samples_of
 from uda_seg.data.duplicates import without_copies
 from uda_seg.data.formats.images import Size, checked_size
@@ -22,7 +23,7 @@ from uda_seg.data.listing import Listing, Sample, counted, parted, require_sound
 from uda_seg.data.notes import notes_on
 from uda_seg.data.pool import Pool
 from uda_seg.data.pseudo_labels import PseudoLabels
-from uda_seg.data.sampling import Counts, Sampling, count_classes
+from uda_seg.data.sampling import Sampling
 from uda_seg.data.scored import ScoredImages
 from uda_seg.data.stream import Alternating, SourceSampler, Stream, TargetSampler
 from uda_seg.data.survey import Survey

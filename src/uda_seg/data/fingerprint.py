@@ -35,7 +35,7 @@ def fingerprint(groups: Sequence[Sequence[Sample]]) -> dict[str, str]:
 def label_identity(sample: Sample) -> object:
     """What decides a sample's labels, besides the content of a mask file."""
     shapes = sample.annotation.shapes if sample.annotation else ()
-    outlines = [(shape.name, shape.draw.__name__, zlib.crc32(shape.data)) for shape in shapes]
+    outlines = [(shape.name, shape.figure.name, zlib.crc32(shape.data)) for shape in shapes]
     return sample.frame, outlines, _legend_digest(sample.legend)
 
 

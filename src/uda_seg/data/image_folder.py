@@ -1,10 +1,11 @@
 """The images that a domain finds at one path: without its masks, and with the frames of its clips."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from uda_seg.data.domain_keys import DomainKeys
-from uda_seg.data.formats import class_table, images, tiff, video
+from uda_seg.data.domain_keys import DomainKeys, Folders, as_paths
+from uda_seg.data.formats import class_table, images, video
 from uda_seg.data.listing import (
     File,
     Listing,
@@ -99,23 +100,34 @@ def frames_of(domain: DomainKeys, sample: Sample, listing: Listing) -> list[Samp
 
 
 def count_pages(domain: DomainKeys, path: str) -> int:
-    has_pages = domain.reader_version > 1 and path.lower().endswith(tuple(tiff.EXTENSIONS))
+    has_pages = domain.reader_version > 1 and path.lower().endswith(images.PAGED_EXTENSIONS)
     return images.count_frames(Path(path)) if has_pages else 1
 
 
 def _known_masks(domain: DomainKeys, path: Path, files: list[File]) -> list[File]:
     """The masks among the files, if a key or a table of classes says that there are any."""
     stills = [file for file in files if file.extension in images.EXTENSIONS]
-    holds_labels = any(each.exists() and each.samefile(path) for each in domain.label_paths)
+    holds_labels = _is_among(path, domain.label_paths)
     if domain.label_prefix or domain.label_suffix:
         named = domain.label_affixes.select(stills)
-        if holds_labels or len(named) < len(stills):
+        if holds_labels:
             return named
+        if (domain.label_suffix or "").lower() in images.EXTENSIONS:  # which a photograph may have too
+            stems = Counter(file.stem for file in stills)
+            named = [file for file in named if stems[file.stem] > 1]
+        if len(named) < len(stills):
+            return named
+    if _is_among(path, domain.val_labels) and not _is_among(path, domain.val_images or domain.images):
+        return stills if len(stills) == len(files) else masks_among(stills)
     if holds_labels or any(file.name.rpartition("/")[2] == class_table.NAME for file in files):
         if domain.image_prefix or domain.image_suffix:
             return sorted(set(stills) - set(domain.image_affixes.select(stills)))
         return masks_among(stills)
     return []
+
+
+def _is_among(path: Path, others: Folders) -> bool:
+    return any(other.exists() and other.samefile(path) for other in as_paths(others))
 
 
 def _without_originals(files: list[File]) -> list[File]:

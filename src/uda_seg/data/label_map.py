@@ -9,7 +9,7 @@ import numpy as np
 from uda_seg.data.classes import Pixels
 from uda_seg.data.formats.annotations import BACKGROUND, IGNORED_NAME
 from uda_seg.data.formats.arrays import map_strips
-from uda_seg.data.formats.masks import TRANSPARENT, Entry, Mask
+from uda_seg.data.formats.masks import TRANSPARENT, Entry, Legend, Mask
 from uda_seg.errors import UserError, abridge, suggest
 from uda_seg.ops.losses import IGNORE
 
@@ -58,7 +58,7 @@ class LabelMap:
         """Each code's class, by the one way of reading the file that explains all of its values."""
         entries = mask.entries.items()
         if mask.legend:
-            named = self._named_classes(mask)
+            named = self.named_classes(mask.legend, mask.is_drawn)
             readings = [{code: self._find_entry(entry, entry.number, among=named) for code, entry in entries}]
         elif mask.has_palette:
             by_index = {code: self._find_entry(entry, code) for code, entry in entries}
@@ -74,14 +74,14 @@ class LabelMap:
             raise self._unlisted(mask, min(readings, key=lambda reading: list(reading.values()).count(None)))
         return whole[0] if whole[0] == whole[-1] else self._settle(mask, *whole)
 
-    def _named_classes(self, mask: Mask) -> dict[Value, int]:
+    def named_classes(self, legend: Legend, is_drawn: bool) -> dict[Value, int]:
         """The class of each number in a legend. A name stands for its own class, unless the map lists it."""
         known: dict[Value, int] = {IGNORED_NAME: IGNORE}
         known |= {name: index for index, name in enumerate(self.classes)}
         known |= self.indices if self.by_index else {str(value): index for value, index in self.indices.items()}
-        found: dict[Value, int] = {number: known[name] for number, name in mask.legend if name in known}
-        if not mask.is_drawn:  # the file's own numbers count too, where they are listed or the names are all others
-            is_renamed = len(mask.legend) == len(self.classes) and found.keys() <= {0}
+        found: dict[Value, int] = {number: known[name] for number, name in legend if name in known}
+        if not is_drawn:  # the file's own numbers count too, where they are listed or the names are all others
+            is_renamed = len(legend) == len(self.classes) and found.keys() <= {0}
             return dict(self.indices) | found if is_renamed or not self.by_index else {IGNORE: IGNORE} | found
         unnamed = set(range(len(self.classes))) - set(found.values())
         if 0 not in found and (first := self.indices.get(0)) is not None and unnamed == {first} - {IGNORE}:

@@ -2,25 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import ArrayLike, NDArray
-from PIL import Image
+from numpy.typing import ArrayLike
 
-from uda_seg.data.cache import kept_array
+from uda_seg.data.class_counts import Counts
 from uda_seg.data.classes import Pixels
-from uda_seg.data.domain import Domain
-from uda_seg.data.fingerprint import label_identity
-from uda_seg.data.label_map import LabelMap
-from uda_seg.data.listing import Sample
 from uda_seg.data.views import View
 from uda_seg.errors import UserError, require_range
-from uda_seg.files import digest, stamp
-
-Counts = NDArray[np.int64]
 
 
 class Sampling(Protocol):
@@ -79,23 +70,3 @@ class BalancedSampling:
 
 def _draw(rng: Generator, weights: ArrayLike) -> int:
     return int(rng.choice(np.size(weights), p=np.divide(weights, np.sum(weights))))
-
-
-def pixels_per_class(labels: Pixels, classes: int) -> Counts:
-    return np.array(Image.fromarray(labels).histogram()[:classes], np.int64)
-
-
-def count_classes(domain: Domain, samples: list[Sample], mapper: LabelMap, classes: int) -> Counts:
-    """(images, C): each mask's pixels per class at its native size. Kept in the user's cache."""
-
-    def count(sample: Sample) -> Counts:
-        return pixels_per_class(mapper(domain.read_mask(sample)), classes)
-
-    def state(sample: Sample) -> str:
-        files = [sample.label, sample.image] if sample.annotation else [sample.label]  # shapes take the image's size
-        return digest([(file, stamp(Path(str(file)))) for file in files], label_identity(sample))
-
-    settings = list(map(state, samples)), mapper, domain.mask_settings, classes
-    return kept_array(
-        "class_counts", settings, lambda: np.stack(list(domain.read_each(count, samples, "Counting classes")))
-    )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from uda_seg.data.class_counts import pixels_per_class
 from uda_seg.data.domain import Domain
 from uda_seg.data.duplicates import pixel_digest
 from uda_seg.data.formats.arrays import Size
@@ -14,7 +15,7 @@ from uda_seg.data.formats.intensity import to_pixels
 from uda_seg.data.formats.masks import Entry
 from uda_seg.data.label_map import LabelMap
 from uda_seg.data.listing import Listing, Sample, spread
-from uda_seg.data.sampling import pixels_per_class
+from uda_seg.data.lookalikes import Look, look_at
 from uda_seg.errors import UserError
 
 MOST_ENTRIES = 256
@@ -28,6 +29,7 @@ class Reading:
     sample: Sample
     size: Size | None = None
     digest: bytes | None = None  # of the image's pixels
+    look: Look | None = None
     entries: Sequence[Entry] = ()
     pixels: Sequence[int] = ()  # of each class
     ground_share: float | None = None  # how much of the lowest quarter the domain's `ground` covers
@@ -92,6 +94,7 @@ class Survey:
             values = self.domain.read_values(reading.sample)
             to_pixels(values[:1], self.domain.used_intensity, name=reading.sample.image)  # which may be refused
             reading.size, reading.digest = (values.shape[0], values.shape[1]), pixel_digest(values)
+            reading.look = look_at(values) if self.role == "target" else None
 
     def _read_labels(self, reading: Reading) -> None:
         sample = reading.sample

@@ -2,8 +2,10 @@
 
 import json
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import mul
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,14 +21,21 @@ SYNONYMS = {"_background_": BACKGROUND, "__background__": BACKGROUND, "__ignore_
 OVERHANG = 0.02  # the share of a side by which tools let an outline pass the image's edge
 
 Region = NDArray[np.bool_]
-Draw = Callable[[bytes, Size], Region]
+
+
+class Figure(NamedTuple):
+    """One way to outline a region, in packed data. Each format draws as its own tools do."""
+
+    name: str
+    draw: Callable[[bytes, Size], Region]
+    area: Callable[[bytes, Size], float] | None = None  # in pixels, if it can be had without drawing
 
 
 class Shape(NamedTuple):
-    """Its `data` is packed, so that a million shapes fit in memory. Each format draws as its own tools do."""
+    """Its `data` is packed, so that a million shapes fit in memory."""
 
     name: str
-    draw: Draw
+    figure: Figure
     data: bytes
     objection: str = ""  # why it cannot stand for its class, unless that is ignored
 
@@ -58,9 +67,25 @@ def draw_mask(annotation: Annotation, legend: Legend, size: Size) -> Mask:
     codes = np.zeros(size, np.min_scalar_type(len(legend)))
     for shape in annotation.shapes:
         with reading(f"{annotation.where}: a shape of '{shape.name}'"):
-            codes[shape.draw(shape.data, size)] = numbers[shape.name]
+            codes[shape.figure.draw(shape.data, size)] = numbers[shape.name]
     entries = {code: Entry(code) for code in present(codes)}
     return Mask(annotation.where, codes, entries, legend=legend, is_drawn=True)
+
+
+def estimate_areas(annotation: Annotation, size: Size) -> Counter[str]:
+    """Each name's pixels as if no shapes overlapped, which is far quicker than drawing them."""
+    areas: Counter[str] = Counter()
+    for name, figure, data, _ in annotation.shapes:
+        areas[name] += math.ceil(figure.area(data, size) if figure.area else figure.draw(data, size).sum())
+    areas[BACKGROUND] += max(0, size[0] * size[1] - areas.total())
+    return areas
+
+
+def polygon_area(data: bytes, _size: Size) -> float:
+    """By the shoelace formula."""
+    coordinates = np.frombuffer(data).tolist()
+    x, y = coordinates[::2], coordinates[1::2]
+    return abs(sum(map(mul, x, y[1:] + y[:1])) - sum(map(mul, y, x[1:] + x[:1]))) / 2
 
 
 def legend_of(names: Iterable[str]) -> Legend:
@@ -73,24 +98,27 @@ def class_name(name: object) -> str:
     return BACKGROUND if text.lower() == BACKGROUND else SYNONYMS.get(text, text)
 
 
-def checked_points(coordinates: ArrayLike, size: Size | None, least: int = 3) -> NDArray[np.float64]:
+def checked_points(points: ArrayLike, size: Size | None, least: int = 3) -> NDArray[np.float64]:
     """Points (n, 2) as x and y, from a flat list or one of pairs."""
-    flat = np.asarray(coordinates, float).ravel()
-    if len(flat) % 2:
+    flat = np.asarray(points, float).ravel()
+    require_points(flat.tolist(), size, least)
+    return flat.reshape(-1, 2)
+
+
+def require_points(coordinates: Sequence[float], size: Size | None, least: int = 3) -> None:
+    if len(coordinates) % 2:
         raise ValueError("it has an odd number of coordinates")
-    if len(flat) < 2 * least:
-        raise ValueError(f"it has {len(flat) // 2} points, and needs at least {least}")
-    points = flat.reshape(-1, 2)
-    height, width = size or (math.inf, math.inf)
-    (left, top), (right, bottom) = points.min(0).tolist(), points.max(0).tolist()
-    if not math.isfinite(left + top + right + bottom):
+    if len(coordinates) < 2 * least:
+        raise ValueError(f"it has {len(coordinates) // 2} points, and needs at least {least}")
+    if not math.isfinite(sum(coordinates)):
         raise ValueError("it has a coordinate that is not a number")
-    for low, high, side in ((left, right, width), (top, bottom, height)):
+    height, width = size or (math.inf, math.inf)
+    for along, side in ((coordinates[::2], width), (coordinates[1::2], height)):
+        low, high = min(along), max(along)
         slack = OVERHANG * side + (side > 1)  # and a pixel, unless these are shares of the image
         if low < -slack or high > side + slack:
             outside = low if low < -slack else high
             raise ValueError(f"its coordinate {outside:g} lies outside the image, which spans 0 to {side}")
-    return points
 
 
 def recorded_size(height: Any, width: Any) -> Size | None:

@@ -1,8 +1,10 @@
 """COCO's JSON file: polygons and run-length codes for a whole data set."""
 
+import gc
 import unicodedata
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,10 +15,10 @@ from uda_seg.data.formats import annotations
 from uda_seg.data.formats.annotations import (
     MALFORMED,
     Annotation,
+    Figure,
     Region,
     Shape,
     cause,
-    checked_points,
     class_name,
     reading,
 )
@@ -33,7 +35,20 @@ class Coco(NamedTuple):
     images: dict[str, Annotation]  # by file name
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Parsing makes millions of objects and no cycles, and the collector would walk them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @remembered(4)
+@_without_garbage_collection()
 def read_coco(path: Path) -> Coco:
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over {MAX_BYTES // 10**9} GB, which is the limit. Split it, with its images.")
@@ -112,17 +127,17 @@ def _shapes(entry: dict[str, Any], names: dict[str, str], size: Size | None, whe
         case None:
             left, top, width, height = map(float, entry["bbox"])
             corners = np.array([left, top, left + width, top, left + width, top + height, left, top + height])
-            return [Shape(name, _draw_polygon, corners.tobytes(), f"{where} is a box alone.")]
+            return [Shape(name, POLYGON, corners.tobytes(), f"{where} is a box alone.")]
         case tuple() as polygons:
             for polygon in polygons:
-                checked_points(np.frombuffer(polygon), size)
-            return [Shape(name, _draw_polygon, polygon) for polygon in polygons]
+                annotations.require_points(np.frombuffer(polygon).tolist(), size)
+            return [Shape(name, POLYGON, polygon) for polygon in polygons]
         case {"counts": str() | bytes() as counts, "size": [height, width]}:
             if size and (height, width) != size:
                 raise ValueError(f"its mask is {width}×{height} but its image is {size[1]}×{size[0]}")
             if isinstance(counts, str):
-                return [Shape(name, _draw_code, counts.encode("ascii"))]
-            return [Shape(name, _draw_runs, counts)]
+                return [Shape(name, CODE, counts.encode("ascii"))]
+            return [Shape(name, RUNS, counts)]
     raise ValueError("its segmentation is neither polygons nor a run-length code")
 
 
@@ -139,6 +154,14 @@ def _draw_runs(data: bytes, size: Size) -> Region:
 def _draw_code(data: bytes, size: Size) -> Region:
     _require_cover(_runs_in(data), size)
     return _decoded({"counts": data, "size": size})
+
+
+def _area_of_runs(data: bytes, _size: Size) -> float:
+    return float(np.frombuffer(data, np.uint32)[1::2].sum())
+
+
+def _area_of_code(data: bytes, size: Size) -> float:
+    return float(rle.area({"counts": data, "size": size}))
 
 
 def _decoded(code: dict[str, Any]) -> Region:
@@ -162,3 +185,8 @@ def _runs_in(code: bytes) -> list[int]:
             runs.append(signed + runs[-2] if len(runs) > 2 else signed)
             number = bits = 0
     return [] if bits else runs
+
+
+POLYGON = Figure("COCO polygon", _draw_polygon, annotations.polygon_area)
+RUNS = Figure("COCO runs", _draw_runs, _area_of_runs)
+CODE = Figure("COCO code", _draw_code, _area_of_code)

@@ -1,6 +1,6 @@
 """The one reader of images, for training and prediction alike.
 
-A `frame` is the number of a video's frame or of a TIFF's page.
+A `frame` is the number of a frame of a video or an animation, or of a TIFF's page.
 """
 
 import math
@@ -22,6 +22,8 @@ EXTENSIONS = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".webp", ".avif"
 EXTENSIONS |= {".ppm", ".pgm", ".pbm", *tiff.EXTENSIONS}
 # Pictures all the same, so they are named and not passed over in silence.
 UNREAD_EXTENSIONS = {".heic", ".heif", ".jxl", ".exr", ".hdr", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
+ANIMATED_EXTENSIONS = (".gif", ".webp")
+PAGED_EXTENSIONS = (*tiff.EXTENSIONS, *ANIMATED_EXTENSIONS)
 RESAMPLING = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
 MAX_ASPECT = 4
 MEASURED_IMAGES = 16
@@ -78,6 +80,9 @@ def read_frames(path: Path, *, intensity: Intensity = None, bands: Bands = None)
 def count_frames(path: Path) -> int:
     if video.is_video(path):
         return video.probe(path).frames
+    if path.suffix.lower() in ANIMATED_EXTENSIONS:
+        with opened(path) as image:
+            return getattr(image, "n_frames", 1) if image.format in ("GIF", "WEBP") else 1
     return tiff.count_pages(path) if tiff.is_tiff(path) else 1
 
 
@@ -159,7 +164,7 @@ def opened(path: Path, frame: int = 0) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as image:
             if frame:
-                image.seek(tiff.read_page(path, frame).number)
+                image.seek(tiff.read_page(path, frame).number if image.format == "TIFF" else frame)
             require_within_limit(path, image.width * image.height)
             yield image
     except UserError:

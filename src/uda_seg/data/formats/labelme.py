@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,16 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from uda_seg.data.formats import annotations
-from uda_seg.data.formats.annotations import MALFORMED, Annotation, Region, Shape, cause, checked_points, reading
+from uda_seg.data.formats.annotations import (
+    MALFORMED,
+    Annotation,
+    Figure,
+    Region,
+    Shape,
+    cause,
+    checked_points,
+    reading,
+)
 from uda_seg.data.formats.arrays import Size
 from uda_seg.data.formats.memo import remembered
 from uda_seg.errors import UserError
@@ -41,20 +51,20 @@ def read_labelme(path: Path) -> Annotation:
 def _shape(entry: dict[str, Any], size: Size | None, where: str) -> Shape:
     name, kind = annotations.class_name(entry["label"]), entry.get("shape_type") or "polygon"
     if kind in WITHOUT_AREA:
-        return Shape(name, _draw_nothing, b"", f"{where} is a {kind}, which has no area.")
+        return Shape(name, NOTHING, b"", f"{where} is a {kind}, which has no area.")
     if kind in ("polygon", "oriented_rectangle", "rotation"):
-        return Shape(name, _draw_polygon, checked_points(entry["points"], size).tobytes())
+        return Shape(name, POLYGON, checked_points(entry["points"], size).tobytes())
     if kind == "circle":
         centre, rim = checked_points(entry["points"], None, least=2)
         checked_points(centre, size, least=1)
         radius = math.dist(centre, rim)
-        return Shape(name, _draw_ellipse, np.array([centre - radius, centre + radius]).tobytes())
+        return Shape(name, ELLIPSE, np.array([centre - radius, centre + radius]).tobytes())
     if kind in ("rectangle", "mask"):
         points = checked_points(entry["points"], size, least=2)
         box = np.array([points.min(0), points.max(0)])
         if kind == "rectangle":
-            return Shape(name, _draw_rectangle, box.tobytes())
-        return Shape(name, _draw_patch, box[0].tobytes() + base64.b64decode(entry["mask"]))
+            return Shape(name, RECTANGLE, box.tobytes())
+        return Shape(name, PATCH, box[0].tobytes() + base64.b64decode(entry["mask"]))
     raise ValueError(f"its type '{kind}' is not known")
 
 
@@ -62,18 +72,6 @@ def _drawn(figure: str, data: bytes, size: Size) -> Region:
     canvas = Image.new("L", size[::-1])
     getattr(ImageDraw.Draw(canvas), figure)(np.frombuffer(data).tolist(), fill=1, outline=1)
     return np.asarray(canvas).view(bool)
-
-
-def _draw_polygon(data: bytes, size: Size) -> Region:
-    return _drawn("polygon", data, size)
-
-
-def _draw_rectangle(data: bytes, size: Size) -> Region:
-    return _drawn("rectangle", data, size)
-
-
-def _draw_ellipse(data: bytes, size: Size) -> Region:
-    return _drawn("ellipse", data, size)
 
 
 def _draw_patch(data: bytes, size: Size) -> Region:
@@ -86,3 +84,10 @@ def _draw_patch(data: bytes, size: Size) -> Region:
 
 def _draw_nothing(data: bytes, size: Size) -> Region:
     return np.zeros(size, bool)
+
+
+POLYGON = Figure("LabelMe polygon", partial(_drawn, "polygon"), annotations.polygon_area)
+RECTANGLE = Figure("LabelMe rectangle", partial(_drawn, "rectangle"))
+ELLIPSE = Figure("LabelMe circle", partial(_drawn, "ellipse"))
+PATCH = Figure("LabelMe mask", _draw_patch)
+NOTHING = Figure("LabelMe line", _draw_nothing)

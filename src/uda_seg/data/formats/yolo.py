@@ -9,11 +9,13 @@ import yaml
 from uda_seg.data.formats.annotations import (
     MALFORMED,
     Annotation,
+    Figure,
     Region,
     Shape,
     cause,
     checked_points,
     class_name,
+    polygon_area,
     reading,
 )
 from uda_seg.data.formats.arrays import Size
@@ -76,8 +78,8 @@ def _shape(fields: list[str], names: dict[int, str], where: str) -> Shape:
     if len(coordinates) == 4:
         centre, sides = np.reshape(coordinates, (2, 2))
         corners = centre + sides / 2 * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
-        return Shape(name, _draw_polygon, corners.tobytes(), f"{where} is a box alone, or a polygon of two points.")
-    return Shape(name, _draw_polygon, checked_points(coordinates, (1, 1)).tobytes())
+        return Shape(name, POLYGON, corners.tobytes(), f"{where} is a box alone, or a polygon of two points.")
+    return Shape(name, POLYGON, checked_points(coordinates, (1, 1)).tobytes())
 
 
 def _draw_polygon(data: bytes, size: Size) -> Region:
@@ -87,3 +89,10 @@ def _draw_polygon(data: bytes, size: Size) -> Region:
     points = np.frombuffer(data).reshape(-1, 2) * size[::-1]
     cv2.fillPoly(canvas, [points.astype(np.int32)], (1,))
     return canvas.view(bool)
+
+
+def _area(data: bytes, size: Size) -> float:
+    return polygon_area(data, size) * size[0] * size[1]
+
+
+POLYGON = Figure("YOLO polygon", _draw_polygon, _area)
