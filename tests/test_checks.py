@@ -8,14 +8,25 @@ import tifffile
 import torch
 from PIL import Image
 
-from uda_seg import AdaptationDataModule, Augmentation, BalancedSampling, Domain, UserError, check_data
+from uda_seg import (
+    AdaptationDataModule,
+    Augmentation,
+    BalancedSampling,
+    Domain,
+    UserError,
+    check,
+    check_data,
+    fit,
+    load,
+)
 from uda_seg.data.domain import samples_of, upgraded_domain
 from uda_seg.data.fingerprint import fingerprint
 from uda_seg.models.weights import weights_file
 from uda_seg.priors.tables import cached
 from uda_seg.reporting.findings import contact_sheet
+from uda_seg.training.resuming import as_it_began
 
-from .helpers import config_of, noise, put
+from .helpers import config_of, noise, put, saved, tiny
 from .layouts import SIZE, stripes, write_video
 
 CLASSES = ["a", "b", "c"]
@@ -125,7 +136,9 @@ def test_a_range_or_bands_that_no_file_has_are_refused(source, real):
 
 def test_a_folder_of_the_validations_masks_is_no_target(source, real, tmp_path):
     truth = masks(tmp_path / "truth", mask=COLOURED)
-    assert_refused_by_both(source, Domain(images=truth, val_images=real, val_labels=truth), "holds no images")
+    colours = {"a": "#000000", "b": "#c80000", "c": "#00c85a"}
+    target = Domain(images=truth, val_images=real, val_labels=truth, label_map=colours)
+    assert_refused_by_both(source, target, "holds no images")
 
 
 @pytest.mark.parametrize(
@@ -133,7 +146,7 @@ def test_a_folder_of_the_validations_masks_is_no_target(source, real, tmp_path):
 )
 def test_each_version_of_carla_has_its_config(tmp_path, real, right, wrong, tags):
     def domain(name):
-        return Domain(**section_of(name, tmp_path))
+        return built_in(name, tmp_path)
 
     photographs(tmp_path / "carla/images")
     masks(tmp_path / "carla/labels", mask=stripes(tags, SIZE[::-1]).T)
@@ -143,14 +156,14 @@ def test_each_version_of_carla_has_its_config(tmp_path, real, right, wrong, tags
     assert_refused_by_both(domain(wrong), Domain(images=real), f"(?s)in another way.*source={right}\\.", None)
 
 
-def section_of(source, root):
-    return config_of(f"source={source}", f"data_root={root}")["source"]
+def built_in(source, root):
+    return config_of(f"source={source}", f"data_root={root}").source.build()
 
 
 def test_check_counts_what_is_missing_unused_and_passed_over(downloads, real):
     for name in ("notes.txt", "log.txt", "Thumbs.db"):
         (real / name).write_text("x")
-    findings = check_data(Domain(**section_of("gta5", downloads)), Domain(images=real))
+    findings = check_data(built_in("gta5", downloads), Domain(images=real))
     assert findings.notes == [
         "Source: GTA5 has 24,966 such images, and only 8 are here. Is it all unpacked?",
         "Target: Passed over 3 files: 2 .txt, 1 .db.",
@@ -224,6 +237,35 @@ def test_caches_are_optional_and_the_hubs_is_named(source, real, tmp_path, monke
         weights_file("hf://owner/name", None)
 
 
+def test_check_follows_the_recipe(source, real):
+    keys = {"source": {"images": source.images, "labels": source.labels, "size": None}, "classes": CLASSES}
+    assert check(**keys, method="source_only", run_dir="alone").rows()[0][:2] == ("source", 20)
+    check(**keys, method="fda", beta="linear", target={"images": real, "size": None}, run_dir="fda")
+    assert [Image.open(f"{name}/contact_sheet.png").width // 280 for name in ("alone", "fda")] == [2, 4]
+
+
+def test_a_resumed_run_keeps_the_range_that_it_found(streets, tmp_path):
+    for index in range(3):
+        put(tmp_path / f"thermal/{index}.png", noise(*SIZE).astype(np.uint16) + 7000 + 500 * index)
+    keys = tiny(
+        streets,
+        "run",
+        "method=dacs",
+        f"target.images={tmp_path}/thermal",
+        "target.val_images=null",
+        "target.val_labels=null",
+    )
+    fit(*keys)
+    found = load("run").framing.intensity
+    assert found[0] < 7000 and found[1] > 8255
+    assert (
+        as_it_began(config_of(*keys, "target.exclude=2.png"), saved("run")["config"], "run")
+        .target.build()
+        .used_intensity
+        == found
+    )
+
+
 class TestLabelled:
     @pytest.fixture
     def labelled(self, tmp_path):
@@ -241,6 +283,12 @@ class TestLabelled:
         assert torch.equal(labels[::2], plain.batch(0).source.labels)
         assert [each.unique().tolist() for each in labels[1::2]] == [[3, 255]] * 3
         assert (labels[1::2] == 3).sum((1, 2)).tolist() == [3] * 3
+
+    def test_it_is_read_on_the_targets_scale(self, source, labelled, tmp_path):
+        masks(tmp_path / "deep", mask=noise(*SIZE).astype(np.uint16) * 16)
+        masks(labelled.images, 2, np.full(SIZE, 1606, np.uint16))
+        pool = verified(source, Domain(images=tmp_path / "deep"), [*CLASSES, "new"], labelled=labelled).labelled_pool
+        assert (pool.image(pool.samples[0]) == 100).all()
 
     def test_its_images_are_not_scored(self, source, real, labelled, tmp_path):
         photographs(tmp_path / "val", 3, seed=201, name="{}.bmp")

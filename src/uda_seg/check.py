@@ -9,15 +9,22 @@ It prints sizes, class shares and a label_map, and writes a contact sheet into r
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from uda_seg.config.command import command, execute
 from uda_seg.config.overrides import Request
 from uda_seg.errors import UserError
 from uda_seg.keys import Supplied
 
+if TYPE_CHECKING:
+    from uda_seg.analysis.checking import Findings
+
 
 @command
-def check(*, train_keys: Supplied[Request]) -> str:
+def check(*, train_keys: Supplied[Request]) -> "Findings":
+    """Prints and returns what it finds, and raises if there are faults."""
+    import numpy as np
+
     from uda_seg.analysis.checking import check_data
     from uda_seg.config.training import training_config
     from uda_seg.files import refuse_existing
@@ -30,18 +37,22 @@ def check(*, train_keys: Supplied[Request]) -> str:
     config = resolve_auto(training_config(train_keys), default_device())
     picture = Path(config.run_dir or new_run_dir("check"), "contact_sheet.png")
     refuse_existing([picture], config.overwrite)
-    findings = check_data(config.source.build(), config.target.build(), config.classes)
+    source, target = config.source.build(), config.target.build()
+    labelled = config.labelled.build() if config.labelled else None
+    findings = check_data(source, target, config.classes, labelled, trains_on_target=config.reads_target)
     print(findings_text(findings))
-    if sheet := contact_sheet(findings, getattr(config.beta, "value", None)):
+    beta = config.beta.build()(0.5, np.random.default_rng(config.seed)) if config.beta else None  # halfway
+    if sheet := contact_sheet(findings, beta):
         save(sheet, picture)
         print(f"\nThe contact sheet is {picture}")
     if faults := findings.faults:
         raise UserError("\n- ".join([f"The data has {len(faults)} fault{'s' * (len(faults) > 1)}.", *faults]))
-    return "No faults."
+    print("No faults.")
+    return findings
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return execute("check", __doc__, check, arguments)
+    return execute("check", __doc__, check, arguments, prints=False)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import html
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from tabulate import tabulate
 
@@ -51,7 +52,12 @@ class Findings:
 
 
 def check_data(
-    source: Domain, target: Domain, classes: Sequence[str] | None = None, labelled: Domain | None = None
+    source: Domain,
+    target: Domain,
+    classes: Sequence[str] | None = None,
+    labelled: Domain | None = None,
+    *,
+    trains_on_target: bool = True,
 ) -> Findings:
     """Decodes every image and label that training and scoring would read."""
     target, faults = target.with_labels_like(source), []
@@ -72,8 +78,12 @@ def check_data(
     parts = [survey("source", source, source.list_labelled)]
     if labelled:
         target = target.without_labels_of(labelled)
-        parts.append(survey("labelled", labelled, lambda: labelled.list_labelled("labelled")))
-    parts += [survey("target", target, target.list_unlabelled), survey("validation", target, target.list_validation)]
+        labelled = labelled.with_pixels_like(target)
+        parts.append(survey("labelled", labelled, partial(labelled.list_labelled, "labelled")))
+    parts += [
+        survey("target", target, target.list_unlabelled if trains_on_target else list),
+        survey("validation", target, target.list_validation),
+    ]
     surveys = {part.role: part for part in parts}
 
     faults += [fault for part in parts for fault in faults_of(part)]

@@ -56,7 +56,7 @@ def unknown_names(survey: Survey) -> Iterator[str]:
 def idle_keys(survey: Survey) -> Iterator[str]:
     """Keys that only the files show to have no effect."""
     domain, samples, role = survey.domain, survey.samples, survey.role
-    if role == "validation" or not samples:
+    if role not in ("source", "target") or not samples:  # the others may have taken theirs from these
         return
     if all(sample.annotation for sample in samples):
         for key in ("label_channel", "palette"):
@@ -65,7 +65,7 @@ def idle_keys(survey: Survey) -> Iterator[str]:
     paths = [Path(path) for path in dict.fromkeys(sample.image for sample in samples)]
     with suppress(UserError):  # a broken file has its own fault
         is_wide = isinstance(domain.intensity, tuple) and not scales_8_bits(domain.intensity)
-        if is_wide and not any(read_header(path).is_deep for path in paths):
+        if is_wide and not domain.val_images and not any(read_header(path).is_deep for path in paths):
             yield f"{role}.intensity is for deeper files: {paths[0]} and the others have 8 bits. Leave it out."
         if domain.bands and not any(is_video(path) or read_channels(path)[0].ndim == 3 for path in paths):
             yield f"{role}.bands has no effect, as {paths[0]} and the others have one band. Leave it out."

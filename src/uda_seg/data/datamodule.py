@@ -77,6 +77,7 @@ class AdaptationDataModule(LightningDataModule):
         self.target = target.with_labels_like(source)
         if labelled:
             self.target = self.target.without_labels_of(labelled)
+            self.labelled = labelled.with_pixels_like(self.target)
         self.classes = source.classes(classes)
         self.batch_size, self.seed, self.workers = batch_size, seed, workers
         self.augment, self.sampling, self.cache = (

@@ -70,6 +70,10 @@ class Domain(DomainKeys):
         """This domain, which never takes the other's masks for images."""
         return replace(self, other_labels=(*self.other_labels, *as_paths(other.labels)))
 
+    def with_pixels_like(self, other: "Domain") -> Self:
+        """This domain, whose images are of the other's sensor unless its own keys say otherwise."""
+        return replace(self, intensity=self.intensity or other.used_intensity, bands=self.bands or other.bands)
+
     def mapper(self, classes: Sequence[str]) -> LabelMap:
         return LabelMap.parse(self.label_map, classes, self.ignore_unlisted, self.palette)
 

@@ -54,7 +54,7 @@ class DomainKeys:
     means: Annotated[Mapping[str, Sequence[str]] | None, IF_SOURCE] = None
 
     # How the images are read
-    intensity: Intensity = None
+    intensity: Annotated[Intensity, KEPT] = None
     bands: Bands = None
     size: WorkingSize = None
     resample: Annotated[str, IF_RESIZED] = "bicubic"

@@ -12,9 +12,9 @@ FAR_FEWER = 0.95
 def notes_on(role: str, domain: Domain, listings: list[Listing]) -> list[str]:
     """The `role` is `source`, `labelled`, `target` or `validation`."""
     notes = [note for listing in listings for note in listing.notes]
-    if role != "validation" and listings and not domain.intensity and isinstance(found := domain.used_intensity, tuple):
+    if role != "validation" and listings and isinstance(found := domain.used_intensity, tuple):
         low, high = found
-        notes.append(f"Values from {low} to {high} become 0 to 255; {role}.intensity=[{low},{high}] would state that.")
+        notes.append(f"Values from {low} to {high} become 0 to 255 ({role}.intensity=[{low},{high}]).")
     expected = domain.expected_val_images if role == "validation" else domain.expected_images
     count = sum(len(listing.samples) + listing.excluded for listing in listings)
     if expected and listings and count < FAR_FEWER * expected:

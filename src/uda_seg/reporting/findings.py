@@ -1,6 +1,7 @@
 """What `check` shows: its findings as text, and a contact sheet."""
 
 from collections.abc import Iterable
+from itertools import cycle
 
 import numpy as np
 from PIL import Image
@@ -56,20 +57,23 @@ def contact_sheet(findings: Findings, beta: float | None = None, count: int = 4)
     """Both domains at their working sizes and the source's masks. A `beta` adds the source in the target's style."""
     source, target = findings.surveys["source"], findings.surveys["target"]
 
-    def row(ours: Sample, theirs: Sample) -> Row:
+    def row(ours: Sample, theirs: Sample | None) -> Row:
         image, image_size = _pictured(source.domain.read_image(ours))
-        style, style_size = _pictured(target.domain.read_image(theirs))
         cells = {f"source at {image_size}": Image.fromarray(image)}
         if source.mapper and source.shares:
             labels, _ = _pictured(source.domain.read_labels(ours, source.mapper))
             cells["its mask"] = overlay(image, labels, palette(findings.classes))
+        if theirs is None:
+            return cells
+        style, style_size = _pictured(target.domain.read_image(theirs))
         if beta:
             fitted = np.array(Image.fromarray(style).resize((image.shape[1], image.shape[0])))
             restyled = fourier_transfer(as_batch(image), as_batch(fitted), beta)[0]
-            cells[f"restyled, β = {beta:g}"] = Image.fromarray(as_pixels(restyled))
+            cells[f"restyled, β = {beta:.3g}"] = Image.fromarray(as_pixels(restyled))
         return cells | {f"target at {style_size}": Image.fromarray(style)}
 
-    rows = list(map(row, spread(source.sound, count), spread(target.sound, count)))
+    styles: Iterable[Sample | None] = spread(target.sound, count) or [None]
+    rows = list(map(row, spread(source.sound, count), cycle(styles)))
     return sheet(rows, findings.classes) if rows else None
 
 

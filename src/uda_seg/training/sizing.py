@@ -31,6 +31,9 @@ def resolve_auto(config: TrainConfig, device: torch.device) -> TrainConfig:
     if config.workers == AUTO:  # on a CPU the cores are better spent on the network
         spare = max(1, cpus_per_rank(config.trainer) - 1)
         config = replace(config, workers=min(MOST_WORKERS, spare) if device.type == "cuda" else 0)
+    for role in ("source", "target"):  # so that a resumed run keeps the range, whichever files are excluded by then
+        if isinstance(found := getattr(config, role).build(size=None).used_intensity, tuple):
+            config = replace(config, **{role: getattr(config, role).replace(intensity=list(found))})
     domains = {role: part for role in ("source", "target", "labelled") if (part := getattr(config, role))}
     if AUTO not in (config.crop, config.trainer.max_steps, *(part.size for part in domains.values())):
         return config
