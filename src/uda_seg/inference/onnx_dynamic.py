@@ -47,7 +47,8 @@ SHORT_SIDE = """
 def dynamic_graph(member: Member, probabilities: bool) -> onnx.ModelProto:
     """The network, with the resizing before it and the arg-max after it."""
     model, network = _frame(member), _network(member)
-    frame, nodes = model.graph, []
+    frame = model.graph
+    nodes: list[onnx.NodeProto] = []
     for node in frame.node:
         nodes += network.node if node.op_type == "Network" else [node]
     outputs = list(frame.output)

@@ -1,23 +1,19 @@
 """The ONNX graph for one size of image, in operators that every runtime has.
 
-Few runtimes can resize with antialiasing. But at a known size any resize is a product with a constant
-matrix, which is nearly all zeros, so the graph multiplies by the blocks along its diagonal.
+Few runtimes can resize with antialiasing, but at a known size any resize is a product with constant matrices.
 """
 
-from collections.abc import Callable, Iterator
-from functools import partial
 
 import onnx
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from uda_seg.data.formats.images import Size, working_size
 from uda_seg.inference.onnx_tools import fold_constants, traced, unshare_matrices
 from uda_seg.inference.predictor import Member
+from uda_seg.ops.banded import antialiasing, interpolating
 
-# A block's length, where it is the fastest. Enlarged rows are labelled while they are in the cache.
-SHRUNK_ROWS, SHRUNK_COLUMNS, ENLARGED_ROWS, ENLARGED_COLUMNS = 16, 32, 24, 128
+ENLARGED_COLUMNS = 128  # in a block, which reads far fewer than it gives
 
 
 def static_graph(member: Member, shape: Size, probabilities: bool) -> onnx.ModelProto:
@@ -38,11 +34,11 @@ class FixedSize(nn.Module):
         self.working = working_size(shape, member.framing.size)
         with torch.no_grad():
             self.classes, *grid = member(torch.zeros(1, 3, *self.working)).shape[1:]
-        shrink = partial(F.interpolate, mode=member.framing.resample, antialias=True)
-        self.shrink_rows = AxisResize(shrink, shape[0], self.working[0], SHRUNK_ROWS)
-        self.shrink_columns = AxisResize(shrink, shape[1], self.working[1], SHRUNK_COLUMNS)
-        self.enlarge_rows = AxisResize(member.model.resize, grid[0], shape[0], ENLARGED_ROWS)
-        self.enlarge_columns = AxisResize(member.model.resize, grid[1], shape[1], ENLARGED_COLUMNS)
+        resample, align_corners = member.framing.resample, member.model.align_corners
+        self.shrink_rows = antialiasing(shape[0], self.working[0], resample)
+        self.shrink_columns = antialiasing(shape[1], self.working[1], resample)
+        self.enlarge_rows = interpolating(grid[0], shape[0], align_corners)
+        self.enlarge_columns = interpolating(grid[1], shape[1], align_corners, ENLARGED_COLUMNS)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         pixels = images.float()
@@ -50,7 +46,7 @@ class FixedSize(nn.Module):
             pixels = torch.cat(list(self.shrink_rows.of_rows(pixels)), dim=2)
             pixels = self.shrink_columns.of_columns(pixels).clamp(0, 255)
         wide = self.enlarge_columns.of_columns(self.member(pixels))
-        # An arg-max is the fastest over the last axis.
+        # An arg-max is the fastest over the last axis, and on a band that is still in the cache.
         rows = wide.permute(0, 2, 3, 1).flatten(2)
         bands = [band.reshape(1, -1, self.shape[1], self.classes) for band in self.enlarge_rows.of_rows(rows)]
         classes = torch.cat([band.argmax(3) for band in bands], dim=1)
@@ -58,22 +54,3 @@ class FixedSize(nn.Module):
             return (classes,)
         scores = torch.cat(bands, dim=1).permute(0, 3, 1, 2)
         return classes, scores.softmax(1) if self.member.framing.upsample == "logits" else scores
-
-
-class AxisResize:
-    """What `resize` does along one axis, from length `old` to `new`, as small matrices."""
-
-    def __init__(self, resize: Callable[..., Tensor], old: int, new: int, block: int) -> None:
-        matrix = resize(torch.eye(old)[None, None], (new, old))[0, 0]
-        self.blocks: list[tuple[slice, Tensor]] = []
-        for weights in matrix.split(block):
-            used = weights.any(0).nonzero()
-            span = slice(int(used[0]), int(used[-1]) + 1)
-            self.blocks.append((span, weights[:, span].clone()))
-
-    def of_rows(self, maps: Tensor) -> Iterator[Tensor]:
-        """The resized maps, a band of rows at a time."""
-        return (weights @ maps[..., span, :] for span, weights in self.blocks)
-
-    def of_columns(self, maps: Tensor) -> Tensor:
-        return torch.cat([maps[..., span] @ weights.T for span, weights in self.blocks], dim=-1)

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from uda_seg.ops.banded import antialiasing, linear_positions
+
 LOG2_E = math.log2(math.e)
 BAND_ELEMENTS = 2**20  # as many enlarged scores as fit a CPU's cache
 
@@ -16,13 +18,16 @@ def bilinear(maps: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
 
 
 def antialiased(images: Tensor, size: Sequence[int], mode: str) -> Tensor:
-    """Float pixels, resized as Pillow does it. Only a band of the original is in floats at a time."""
-    rows = max(1, BAND_ELEMENTS // images[:, :, 0].numel()) if images.is_cpu else images.shape[2]
-    narrowed = [
-        F.interpolate(band.contiguous().float(), (band.shape[2], size[1]), mode=mode, antialias=True)
-        for band in images.split(rows, dim=2)
-    ]
-    return F.interpolate(torch.cat(narrowed, dim=2), tuple(size), mode=mode, antialias=True).clamp_(0, 255)
+    """Float pixels, resized as Pillow does it. On a CPU, products with matrices take far less time and memory."""
+    if not images.is_cpu:
+        return F.interpolate(images.float(), tuple(size), mode=mode, antialias=True).clamp_(0, 255)
+    channels, height, width = images.shape[1:]
+    rows, columns = antialiasing(height, size[0], mode), antialiasing(width, size[1], mode)
+    resized = []
+    for interleaved in images.permute(0, 2, 3, 1).flatten(2):  # as a decoded image lies in memory
+        bands = [band.view(-1, width, channels).permute(2, 0, 1) for band in rows.of_rows(interleaved)]
+        resized.append(columns.of_columns(torch.cat(bands, dim=1).flatten(0, 1)).view(channels, *size))
+    return torch.stack(resized).clamp_(0, 255)
 
 
 def nearest(labels: Tensor, size: Sequence[int]) -> Tensor:
@@ -56,14 +61,27 @@ def upsampled_argmax(scores: Tensor, size: Sequence[int], align_corners: bool) -
     interpolated only below pixels whose winner differs from that of the next row.
     """
     labels = scores.new_empty(len(scores), *size, dtype=torch.uint8)
-    for band, wide, (above, below), share in _bands(scores, size, align_corners, 16 * BAND_ELEMENTS):
-        winners = wide.max(-1).indices.to(torch.uint8)
-        labels[:, band] = winners[:, above]
-        image, row, column = (labels[:, band] != winners[:, below]).nonzero(as_tuple=True)
-        pixels, first = wide.flatten(0, 2), image * wide.shape[1] * size[1] + column
-        upper, lower = (pixels.index_select(0, first + rows[row] * size[1]) for rows in (above, below))
-        labels[image, row + band.start, column] = upper.lerp_(lower, share[row, None]).max(-1).indices.to(torch.uint8)
+    for band, wide, (above, _), share in _bands(scores, size, align_corners, 16 * BAND_ELEMENTS):
+        for image, rows in enumerate(wide):
+            labels[image, band] = _argmax_between_rows(rows, above, share)
     return labels
+
+
+def _argmax_between_rows(scores: Tensor, above: Tensor, share: Tensor) -> Tensor:
+    """Of scores (h, W, C), for new rows that each lie a `share` of the way from the row `above` to the next."""
+    width, pixels = scores.shape[1], scores.flatten(0, 1)
+    winners = scores.max(-1).indices.to(torch.uint8)
+    labels = winners.index_select(0, above)
+    source, column = (winners[:-1] != winners[1:]).nonzero().T.contiguous()
+    # Each of these pixels has a run of new rows below it.
+    first, end = torch.searchsorted(above, source), torch.searchsorted(above, source, right=True)
+    run = torch.repeat_interleave(end - first)
+    row = torch.arange(len(run), device=scores.device) + (end - (end - first).cumsum(0)).index_select(0, run)
+    origin = (source * width + column).index_select(0, run)
+    between = pixels.index_select(0, origin)
+    between.lerp_(pixels.index_select(0, origin + width), share.index_select(0, row)[:, None])
+    place = row * width + column.index_select(0, run)
+    return labels.flatten().scatter_(0, place, between.max(-1).indices.to(torch.uint8)).view(-1, width)
 
 
 def upsampled_confidence(scores: Tensor, size: Sequence[int], align_corners: bool, are_logits: bool) -> Tensor:
@@ -96,8 +114,6 @@ def _bands(
 
 def _taps(old: int, new: int, align_corners: bool, device: torch.device) -> tuple[Tensor, Tensor]:
     """The two old positions (2, new) that each new position of a linear resize reads, and their shares."""
-    steps = torch.arange(new, device=device)
-    position = steps * ((old - 1) / max(new - 1, 1)) if align_corners else (steps + 0.5) * (old / new) - 0.5
-    position = position.clamp(0, old - 1)
+    position = linear_positions(old, new, align_corners, device)
     before, share = position.long(), position.frac()
     return torch.stack([before, (before + 1).clamp(max=old - 1)]), torch.stack([1 - share, share])
