@@ -61,7 +61,7 @@ def test_analyze(trained, capsys):
     assert "Did you mean sky" in capsys.readouterr().err
 
 
-def test_select_is_not_fooled_by_a_sure_model_of_one_class(trained, own_streets, tmp_path):
+def test_select_flags_a_sure_model_of_one_class_and_ranks_nothing(trained, own_streets, tmp_path):
     runs = shutil.copytree(trained, tmp_path / "runs/a").parent
     content = checkpoint.read(trained)
     del content["path"]
@@ -69,8 +69,9 @@ def test_select_is_not_fooled_by_a_sure_model_of_one_class(trained, own_streets,
     checkpoint.write(runs / "a/snapshots/step_000050.ckpt", content)
     shutil.rmtree(own_streets / "real/val_masks")
     assert command("select", "runs=runs", "data_root=streets", "output=ranked") == 0
-    ranking = [Path(entry["checkpoint"]).name for entry in json.loads(Path("ranked/ranking.json").read_text())]
-    assert ranking[-1] == "step_000050.ckpt" and ranking[0] in ("step_000040.ckpt", "last.ckpt")
+    found = json.loads(Path("ranked/agreement.json").read_text())["checkpoints"]
+    flags = [(Path(entry["checkpoint"]).stem, entry["outlier"]) for entry in found]
+    assert flags[1:] == [("step_000040", False), ("step_000050", True), ("last", False)]
 
 
 def test_collapse_is_a_fall_from_a_real_share():

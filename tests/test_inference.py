@@ -132,19 +132,9 @@ def test_prodas_labels_and_their_passing_by_class_name(models, streets, tmp_path
     np.testing.assert_allclose(soft, up(model(image).logits, (13, 17)).softmax(1)[0, [3, 0]], atol=1e-3)
 
 
-def test_evaluate_gives_the_runs_score_and_follows_data_root(trained, own_streets):
-    wanted = json.loads((trained / "metrics.json").read_text())
-    assert command("evaluate", f"checkpoint={trained}/last.ckpt", "output=same") == 0
-    assert json.loads(Path("same/metrics.json").read_text())["iou"] == wanted["iou"]
-    assert command("evaluate", f"checkpoint={trained}", "output=same") == 1
-    (own_streets / "real/val/0000.png").unlink()
-    assert command("evaluate", f"checkpoint=[{trained},{trained}]", "data_root=streets", "output=fewer") == 0
-    assert json.loads(Path("fewer/metrics.json").read_text())["images"] == wanted["images"] - 1
-
-
 def test_the_manuals_onnx_lines_give_the_masks_that_were_scored(models, streets, tmp_path):
     checkpoint.write(tmp_path / "a.ckpt", checkpoint.weights_only(models[0], Framing(size=150, tile=128)))
-    assert command("export", "checkpoint=a.ckpt", "output=model.onnx") == 0
+    assert command("export", "checkpoint=a.ckpt", "output=model.onnx", "probabilities=true") == 0
     session = onnxruntime.InferenceSession("model.onnx")
     assert [each.name for each in session.get_inputs()] == ["images"]
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == list(CLASSES)
@@ -155,6 +145,8 @@ def test_the_manuals_onnx_lines_give_the_masks_that_were_scored(models, streets,
     manual = (Path(__file__).parents[1] / "docs/deployment.md").read_text()
     exec(next(block for block in manual.split("```python")[1:] if "onnxruntime" in block).split("```")[0], found := {})
     predictor = uda_seg.load("a.ckpt", "cpu")
+    [found_probabilities] = session.run(["probabilities"], {"images": image.numpy()})
+    np.testing.assert_allclose(found_probabilities, predictor.probabilities(image, image.shape[2:]), atol=1e-3)
     assert (
         agreement(found["mask"], predictor.predict(image)[0])
         >= 0.999

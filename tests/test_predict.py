@@ -11,12 +11,15 @@ import pytest
 import tifffile
 import torch
 import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
 import uda_seg
 from uda_seg import Framing, Predictor, UserError, predict_files
 from uda_seg.data.classes import palette
 from uda_seg.data.overlays import overlay
+from uda_seg.ops.resize import antialiased
 from uda_seg.store import checkpoint
 
 from .helpers import command, noise, put, street_images
@@ -119,12 +122,13 @@ class TestOutputs:
         assert (read("2024/label_ids/a.png.png") == np.array([23, 11, 21, 7, 8, 26])[wanted]).all()
         assert Image.open("2024/overlays/a.png.jpg").size == Image.open("2024/confidence/a.png.png").size == (128, 96)
 
-    def test_several_inputs_keep_apart(self, predictor, photo, tmp_path):
+    def test_several_inputs_keep_apart(self, trained, predictor, photo, tmp_path):
         for name in ("day/rgb/a.png", "night/rgb/a.png", "b.png"):
             put(tmp_path / name, photo)
         assert predict_files(predictor, ["day/rgb", "night/rgb"], "two") == (2, [])
         assert Path("two/masks/day/rgb/a.png").exists() and Path("two/masks/night/rgb/a.png").exists()
-        assert predict_files(predictor, ["day", "b.png"], "mixed") == (2, [])
+        found = uda_seg.predict("input=[day,b.png]", checkpoint=trained, output="mixed")
+        assert found["images"] == 2 and "<img" in found._repr_html_()
         assert Path("mixed/masks/day/rgb/a.png").exists() and Path("mixed/masks/b.png").exists()
 
     @pytest.mark.parametrize("input", ["sim/rgb", "sim/masks", "other.png"])
@@ -172,7 +176,7 @@ class TestSequences:
     def test_a_video_gets_a_mask_for_each_frame_and_an_overlay_video(self, predictor, streets):
         frames = street_images(streets).permute(0, 2, 3, 1).numpy()[:, :95, :127]
         film("clips/drive.mkv", frames)
-        assert predict_files(predictor, "clips/drive.mkv", "out") == (5, [])
+        assert predict_files(predictor, "clips", "out") == (5, [])
         with av.open("out/overlays/drive.mp4") as container:
             assert container.streams.video[0].average_rate == 10
             shown = [frame.to_ndarray(format="rgb24")[:95, :127] for frame in container.decode(video=0)]
@@ -240,3 +244,12 @@ def test_an_overlay_leaves_the_background_clear_and_shows_the_legends_colours(cl
     assert (found[labels == ground] == pixels[0, 0]).all() and (found[5, 4] == colour).all()
     hues = Image.fromarray(np.array([[found[20, 4], colour]])).convert("HSV").getchannel(0)
     assert np.ptp(hues) <= 1 and (found[20, 4] != colour).any()
+
+
+@given(*[st.integers(1, 90)] * 4, st.sampled_from(["bicubic", "bilinear"]))
+def test_images_are_resized_as_pillow_resizes_floats(height, width, new_height, new_width, mode):
+    pixels = noise(height, width, 3)
+    planes = [Image.fromarray(plane.astype(np.float32)) for plane in pixels.transpose(2, 0, 1)]
+    wanted = np.stack([plane.resize((new_width, new_height), Image.Resampling[mode.upper()]) for plane in planes])
+    found = antialiased(torch.from_numpy(pixels).permute(2, 0, 1)[None], (new_height, new_width), mode)
+    np.testing.assert_allclose(found[0], wanted.clip(0, 255), atol=1e-3)

@@ -1,5 +1,6 @@
 """What W&B's offline run really holds, the HTML report, and the figures."""
 
+import csv
 import html
 import json
 import os
@@ -16,6 +17,7 @@ from wandb.proto.wandb_internal_pb2 import Record
 
 from uda_seg import fit
 from uda_seg.data.synthetic import CLASSES
+from uda_seg.reporting.class_table import ClassTable, Row, Score
 from uda_seg.reporting.figures import beta_figure, confusion_figure
 from uda_seg.store.run_folder import RunFolder
 
@@ -123,6 +125,25 @@ def test_the_report_stands_alone_and_keeps_text_as_text(page):
     assert "<b>" not in text and HOSTILE in html.unescape(text) and "Score against β" in text
     assert re.findall(r"<tr><td>(seed|beta\.value|run_dir)</td>", text) == ["seed", "beta.value"]
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', text))
+
+    rows = list(csv.DictReader(Path("report.csv").read_text().splitlines()))
+    seeds = [RunFolder(f"runs/0.01_{seed}").read_metrics()["iou"][HOSTILE] for seed in (0, 1)]
+    wanted = [(seeds[0] + seeds[1]) / 2, abs(seeds[0] - seeds[1]) / 2**0.5]
+    assert [float(rows[0][f"{HOSTILE} {part}"]) for part in ("mean", "std")] == pytest.approx(wanted, abs=1e-3)
+    assert rows[1]["mIoU std"] == "" and wanted[1] > 0
+    assert rf"{wanted[0]:.1f} $\pm$ {wanted[1]:.1f}" in Path("report.tex").read_text()
+
+    assert command("report", "runs=runs", "output=report.html", "overwrite=true") == 0
+    Path("report.tex").write_text("my paper")
+    assert command("report", "runs=runs", "output=report.html", "overwrite=true") == 1
+    assert Path("report.tex").read_text() == "my paper"
+
+
+def test_names_are_neither_formulas_nor_latex():
+    table = ClassTable(["=1+1", r"\input{x} 5%_&"], [Row("[a]", 1, [Score(1.0, None), Score(None, None)])])
+    assert next(csv.reader(table.as_csv().splitlines()))[2] == "'=1+1 mean"
+    assert r"\textbackslash{}input\{x\} 5\%\_\& \\" in table.as_latex()
+    assert r"{[}a{]} & 1 & 1.0 & -- \\" in table.as_latex()
 
 
 @pytest.mark.slow

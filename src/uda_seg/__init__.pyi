@@ -1,9 +1,9 @@
 """The public names. `__init__.py` reads this file, and imports each one on first use."""
 
 from .analysis.checking import check_data as check_data
-from .analysis.selection import rank_checkpoints as rank_checkpoints
 from .analyze import analyze as analyze
 from .check import check as check
+from .compare import compare as compare
 from .convert import convert as convert
 from .data.batch import Batch as Batch
 from .data.cache import Cache as Cache
@@ -55,4 +55,5 @@ from .self_training.seen import Seen as Seen
 from .self_training.seen import Supervision as Supervision
 from .self_training.teacher import MeanTeacher as MeanTeacher
 from .store.framing import Framing as Framing
+from .suggest import suggest as suggest
 from .train import fit as fit

@@ -5,9 +5,11 @@
   pipeline   run a paper's stages in order
   download   fetch weights and word vectors for offline use
   evaluate   score a checkpoint or an ensemble
-  predict    write masks for a file or a folder
+  suggest    pick the target images to label
+  compare    tell which of two models is better
+  predict    write masks for images and videos
   export     write an ONNX file
-  select     rank runs without target labels
+  select     flag runs that have gone astray, without labels
   analyze    show how confusable classes overlap
   report     write an HTML page about runs
   convert    import the authors' released weights

@@ -14,10 +14,10 @@ from uda_seg.config.command import command, execute
 
 @command
 def convert(*, format: str, input: str | Path, output: str | Path, overwrite: bool = False) -> str:
-    from uda_seg.files import refuse_existing
     from uda_seg.store import checkpoint, released
+    from uda_seg.store.outputs import claim_file
 
-    refuse_existing([Path(output)], overwrite)
+    claim_file(Path(output), overwrite, [input])
     checkpoint.write(Path(output), checkpoint.weights_only(*released.convert(Path(input), format)))
     return f"Wrote {output}"
 

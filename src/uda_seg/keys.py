@@ -7,7 +7,7 @@ is replaced by an override, not merged with it. The marks below go into `Annotat
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 T = TypeVar("T")
 
@@ -19,6 +19,8 @@ FILLED = "is a section whose None stands for its defaults, which a config spells
 Free = Annotated[T, FREE]
 Supplied = Annotated[T, SUPPLIED]
 Paths = str | Path | Sequence[str | Path]
+SizeKey = int | tuple[int, int] | Literal["auto"] | None  # a working size; `auto` is the checkpoint's
+IntensityKey = tuple[float, float] | Literal["full"] | None
 
 
 @dataclass(frozen=True)

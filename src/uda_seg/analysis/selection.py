@@ -1,46 +1,59 @@
-"""Ranking models without labels, by their agreement with their own ensemble (EnsV; Hu et al., NeurIPS 2024)."""
+"""How far each of several models agrees with their ensemble, without labels (after EnsV; Hu et al., NeurIPS 2024).
 
-from collections.abc import Sequence
+That finds a model that has collapsed or gone astray. It does not find the best, which may be the one that differs.
+"""
+
+import statistics
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from uda_seg.data.formats.images import read_image, working_size
-from uda_seg.data.parallel import read_ahead
+from uda_seg.data.classes import Pixels
+from uda_seg.data.formats.images import working_size
 from uda_seg.data.scored import as_batch
 from uda_seg.errors import UserError
-from uda_seg.inference.predictor import load
-from uda_seg.inference.scoring import ConfusionMatrix, summarise
+from uda_seg.inference.predictor import Predictor
+from uda_seg.inference.scoring import confusion_of, summarise
 
 GRID_SIDE = 128  # the short side at which predictions are compared
-LEAST_CANDIDATES = 2
+# An outlier has under half the median, or is below it by this many median absolute deviations and points.
+OUTLIER_DEVIATIONS, OUTLIER_POINTS = 3, 10
 
 
-def rank_checkpoints(checkpoints: Sequence[Path], images: Sequence[Path]) -> list[tuple[Path, float]]:
-    """Each checkpoint with its mIoU against the arg-max of the mean softmax of all, the best first.
+class Agreement(NamedTuple):
+    checkpoint: str
+    agreement: float  # its mIoU against the arg-max of the mean softmax of all
+    outlier: bool
 
-    One model is in memory at a time. A model that predicts one class scores near 0, however sure it is.
-    """
-    if len(checkpoints) < LEAST_CANDIDATES:
-        raise UserError("A ranking needs at least two checkpoints. Train more runs, or keep snapshots.")
+
+def agreements(
+    checkpoints: Sequence[Path], open_model: Callable[[Path], tuple[Predictor, Iterable[Pixels]]]
+) -> list[Agreement]:
+    """In the order given. `open_model` loads one, with the images as it reads them; one is in memory at a time."""
     totals: dict[int, Tensor] = {}
-    votes, classes = {}, None
+    votes: list[Tensor] = []
+    classes: tuple[str, ...] = ()
     for path in checkpoints:
-        predictor = load(path, precision="auto")
+        predictor, images = open_model(path)
         if predictor.classes != (classes := classes or predictor.classes):
-            raise UserError(f"{path} has other classes than {checkpoints[0]}. Rank runs of one task together.")
+            raise UserError(f"{path} has other classes than {checkpoints[0]}. Give the runs of one task.")
         labels = []
-        for index, pixels in enumerate(read_ahead(read_image, images, path.parent.name)):
+        for index, pixels in enumerate(images):
             grid = working_size((pixels.shape[0], pixels.shape[1]), GRID_SIDE)
             probabilities = predictor.probabilities(as_batch(pixels), grid)[0].flatten(1).cpu()
             totals[index] = totals.get(index, 0) + probabilities
             labels.append(probabilities.max(0).indices.to(torch.uint8))
-        votes[path] = torch.cat(labels)
+        votes.append(torch.cat(labels))
     ensemble = torch.cat([total.max(0).indices for total in totals.values()])
-    ranking = []
-    for path, vote in votes.items():
-        confusion = ConfusionMatrix(len(predictor.classes))
-        confusion.update(vote, ensemble)
-        ranking.append((path, summarise(confusion.counts, predictor.classes)["miou"]))
-    return sorted(ranking, key=lambda entry: -entry[1])
+    scores = [summarise(confusion_of(vote, ensemble, len(classes)), classes)["miou"] for vote in votes]
+    return list(map(Agreement, map(str, checkpoints), scores, outliers(scores)))
+
+
+def outliers(scores: Sequence[float]) -> list[bool]:
+    median = statistics.median(scores)
+    deviation = statistics.median(abs(score - median) for score in scores)
+    bound = max(median / 2, median - max(OUTLIER_POINTS, OUTLIER_DEVIATIONS * deviation))
+    return [score < bound for score in scores]

@@ -24,6 +24,8 @@ def read_value(name: str, text: str, key: Key) -> Any:
         return _by_hydra(name, text, escape(text, "[^ -~]"))
     if key.is_map or not (key.is_text or key.is_path):
         return _by_hydra(name, text, _protected(text))
+    if text.startswith("[[") and not key.is_path:
+        return [read_value(name, inner, key) for inner in re.findall(r"\[[^\]]*\]", text[1:-1])]
     if text.startswith("[") and text.endswith("]") and not exists:
         return [escape("".join(groups).strip()) for groups in re.findall(LIST_ITEM, text[1:-1])]
     return escape(text)

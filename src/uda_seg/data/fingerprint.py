@@ -16,8 +16,8 @@ BLOCK, BLOCKS, WHOLE_UP_TO = 4096, 64, 2**22
 
 
 def fingerprint(groups: Sequence[Sequence[Sample]]) -> dict[str, str]:
-    """A digest of each sample's files, by `FOLDER NUMBER/NAME`."""
-    content = cache(content_of)  # the frames of a clip share their file
+    """A digest of each sample's image and then of its labels, by `FOLDER NUMBER/NAME`."""
+    content = cache(content_of)  # the pages of a stack share their file
 
     def label(sample: Sample) -> object:
         if sample.annotation:  # the image's own shapes, and not the whole of a COCO file
@@ -26,10 +26,20 @@ def fingerprint(groups: Sequence[Sequence[Sample]]) -> dict[str, str]:
         return (mask, label_identity(sample)) if sample.legend else mask
 
     return {
-        f"{group}/{sample.name}": digest(content(sample.image), label(sample))[:12]
+        f"{group}/{sample.name}": image + digest(label(sample))[:8]
         for group, samples in enumerate(groups)
-        for sample in samples
+        for sample, image in zip(samples, image_prints(samples), strict=True)
     }
+
+
+def image_prints(samples: Sequence[Sample]) -> list[str]:
+    """The start of each sample's fingerprint, which tells its image whatever labels that has."""
+    content = cache(content_of)  # the frames of a clip share their file
+    return [image_part(digest(content(sample.image), sample.frame)) for sample in samples]
+
+
+def image_part(sample_print: str) -> str:
+    return sample_print[:12]
 
 
 def label_identity(sample: Sample) -> object:

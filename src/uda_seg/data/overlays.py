@@ -1,7 +1,9 @@
 """An image with its mask drawn on it."""
 
+from collections.abc import Sequence
+
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from uda_seg.data.classes import COLOURS, Pixels
 from uda_seg.data.formats.arrays import strips
@@ -32,6 +34,14 @@ def overlay(pixels: Pixels, labels: Pixels, colours: Pixels, clear: int | None =
         cv2.copyTo(plain, (labels[rows] == clear).view(np.uint8), drawn)
         picture.paste(Image.fromarray(drawn), (0, rows.start))
     return picture
+
+
+def thumbnails(pixels: Pixels, masks: Sequence[Pixels], colours: Pixels, side: int = 480) -> list[Image.Image]:
+    """The image and its overlay with each mask, to be seen side by side. The last mask decides what is clear."""
+    small = ImageOps.contain(Image.fromarray(pixels), (side, side))
+    shrunk = [np.asarray(Image.fromarray(mask).resize(small.size, Image.Resampling.NEAREST)) for mask in masks]
+    clear = clear_class(masks[-1], colours)
+    return [small, *(overlay(np.asarray(small), mask, colours, clear) for mask in shrunk)]
 
 
 def clear_class(labels: Pixels, colours: Pixels) -> int:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,10 @@ from PIL import Image, ImageOps
 
 from uda_seg.data.classes import Pixels
 from uda_seg.data.formats.arrays import Size, Values
-from uda_seg.data.formats.images import WorkingSize, drawable, read_image, working_size
-from uda_seg.data.formats.intensity import to_pixels
+from uda_seg.data.formats.images import WorkingSize, drawable, read_header, read_image, working_size
+from uda_seg.data.formats.intensity import scales_8_bits, to_pixels
 from uda_seg.data.formats.tiff import MOST_BANDS
-from uda_seg.errors import UserError
+from uda_seg.errors import UnreadKey, UserError
 from uda_seg.store.framing import Framing
 
 Picture = str | Path | Image.Image | Values
@@ -38,6 +39,18 @@ def pixels_of(image: Picture, framing: Framing) -> Pixels:
             "which values are black and white, as in uda_seg.load(path, intensity=[0, 1])."
         )
     return to_pixels(image, framing.intensity, framing.bands, "The array")
+
+
+def require_scaled(key: str, framing: Framing, files: Iterable[str]) -> None:
+    """Refuses a stated range that would leave all of the files as they are."""
+    if not scales_8_bits(framing.intensity) and not any(map(_is_deep, dict.fromkeys(files))):
+        raise UnreadKey(key, "These images have 8 bits, which that range leaves as they are. Leave it out.")
+
+
+def _is_deep(file: str) -> bool:
+    with suppress(UserError):  # which is reported when the file is read
+        return read_header(Path(file)).is_deep
+    return False
 
 
 def require_familiar_sizes(framing: Framing, images: Iterable[tuple[object, Size]]) -> None:
@@ -70,7 +83,7 @@ def _size_for(native: Size, scale: float) -> WorkingSize:
     """The `size` that scales an image by this factor."""
     if scale == 1:
         return None
-    probe = max(native)
+    probe = 1000 * max(native)  # so large that rounding does not count
     return max(2, round(probe * scale / _scale(native, probe)))
 
 

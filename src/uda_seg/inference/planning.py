@@ -6,9 +6,9 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from uda_seg.data.formats.arrays import Size
-from uda_seg.data.formats.images import count_frames, read_header
+from uda_seg.data.formats.images import EXTENSIONS, UNREAD_EXTENSIONS, count_frames, read_header
 from uda_seg.data.formats.video import is_video
-from uda_seg.data.listing import File, find_images
+from uda_seg.data.listing import File, find_files
 from uda_seg.errors import UserError
 from uda_seg.inference.writers import FOLDERS
 from uda_seg.keys import Paths
@@ -55,7 +55,11 @@ def list_files(input: Paths, output: Path) -> list[File]:
 def _find(root: Path, output: Path) -> list[File]:
     results = [(output / name).resolve() for name in FOLDERS]
     results = [folder for folder in results if not root.resolve().is_relative_to(folder)]
-    return [file for file in find_images(root) if not any(map(Path(file.path).resolve().is_relative_to, results))]
+    files = find_files(root, skip=results)
+    readable = {file.stem for file in files if file.extension in EXTENSIONS}
+    # A format that is not read is listed, to be named, unless a readable copy lies beside it.
+    unread = {file for file in files if file.extension in UNREAD_EXTENSIONS and file.stem not in readable}
+    return [file for file in files if file.extension in EXTENSIONS or is_video(file.name) or file in unread]
 
 
 def _prefixes(roots: list[Path]) -> list[Path]:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, NamedTuple, overload
+from typing import NamedTuple, overload
 
 import torch
 from torch import Tensor, nn
@@ -18,14 +18,13 @@ from uda_seg.hardware import PRECISIONS, choose_device, choose_precision
 from uda_seg.inference.folding import fold_batch_norms
 from uda_seg.inference.inputs import Picture, pixels_of
 from uda_seg.inference.tiles import Span, spans
-from uda_seg.keys import Paths
+from uda_seg.keys import Paths, SizeKey
 from uda_seg.models.segmenter import Segmenter
 from uda_seg.ops.resize import antialiased, upsampled_argmax, upsampled_confidence
 from uda_seg.store import checkpoint
 from uda_seg.store.framing import Framing
 
 Tile = bool | int
-SizeKey = WorkingSize | Literal["auto"]
 WINDOW = 2  # the largest tile at a stated size, in long sides of what the run's network saw
 
 

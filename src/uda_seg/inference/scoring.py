@@ -14,10 +14,20 @@ from uda_seg.errors import UserError
 from uda_seg.inference.predictor import Predictor, Tile
 
 Metrics = dict[str, Any]
+PIXELS_AT_ONCE = 2**24
+
+
+def confusion_of(predicted: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """Pixel counts (true class, predicted class) in int64. Labels of 255 are ignored."""
+    counts = torch.zeros(classes**2, dtype=torch.long, device=labels.device)
+    for ours, truth in zip(predicted.flatten().split(PIXELS_AT_ONCE), labels.flatten().split(PIXELS_AT_ONCE), strict=True):
+        pairs = truth.int().mul(classes).add_(ours)
+        counts += torch.bincount(pairs, minlength=classes**2)[: classes**2]
+    return counts.view(classes, classes)
 
 
 class ConfusionMatrix(Metric):
-    """Pixel counts (true class, predicted class) in int64. Labels of 255 are ignored."""
+    """The sum of `confusion_of` over a data set."""
 
     counts: Tensor
     full_state_update = False
@@ -27,9 +37,7 @@ class ConfusionMatrix(Metric):
         self.add_state("counts", torch.zeros(classes, classes, dtype=torch.long), "sum")
 
     def update(self, predicted: Tensor, labels: Tensor) -> None:
-        classes = len(self.counts)
-        pairs = labels.flatten().int().mul(classes).add_(predicted.flatten())
-        self.counts += torch.bincount(pairs, minlength=classes**2)[: classes**2].view(classes, classes)
+        self.counts += confusion_of(predicted, labels, len(self.counts))
 
     def compute(self) -> Tensor:
         """The sum over all ranks, each of which must call this."""

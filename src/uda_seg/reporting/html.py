@@ -1,55 +1,61 @@
 """One self-contained page about a run, a sweep or a pipeline."""
 
-import base64
 import io
+import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
 from pathlib import Path
 
-import jinja2
+from matplotlib.colors import TABLEAU_COLORS, to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
-from uda_seg.files import refuse_existing, write_text
+from uda_seg.errors import UserError
+from uda_seg.files import write_text
+from uda_seg.reporting.class_table import ClassTable
 from uda_seg.reporting.comparison import Group, Run, differing_keys, groups
 from uda_seg.reporting.figures import plain
+from uda_seg.reporting.pages import data_url, picture_url, render
+from uda_seg.store.outputs import OutputFolder, claim_file
 from uda_seg.store.run_folder import RunFolder
 
 CURVES = ("score/", "loss/", "pseudo_labels/", "prior/", "schedule/", "speed/")
-COLOURS = (
-    "#1f77b4",
-    "#ff7f0e",
-    "#2ca02c",
-    "#d62728",
-    "#9467bd",
-    "#8c564b",
-    "#e377c2",
-    "#7f7f7f",
-    "#bcbd22",
-    "#17becf",
-)
+COLOURS = list(map(to_hex, TABLEAU_COLORS))
 MOST_POINTS = 400
+TABLES = {".csv": ClassTable.as_csv, ".tex": ClassTable.as_latex}
 Curve = tuple[list[float], list[float]]
 
 
-def write_report(runs: str | Path, output: str | Path, overwrite: bool = False) -> None:
-    refuse_existing([Path(output)], overwrite)
+def write_report(runs: str | Path, output: str | Path, overwrite: bool = False) -> ClassTable:
+    """Writes the page, and beside it the table that it returns, as .csv and .tex."""
+    page, folders = Path(output), RunFolder.find(runs)
+    if page.suffix in TABLES:
+        raise UserError(f"output={page} names the page, and the tables are written beside it. End it in .html.")
+    inputs = [path for folder in folders for path in folder.own_files()]
+    claim_file(page, overwrite, inputs)
+    beside = OutputFolder(page.parent)
+    beside.claim([page.stem + extension for extension in TABLES], overwrite)
     root = Path(runs).resolve()
-    found = [
-        Run.read(
-            str(folder.path.resolve().relative_to(root if folder.path.resolve() != root else root.parent)),
-            folder,
-        )
-        for folder in RunFolder.find(runs)
-    ]
+    found = [Run.read(_name(folder.path.resolve(), root), folder) for folder in folders]
     grouped = groups(found)
+    write_text(page, _page(root.name, found, grouped))
+    table = ClassTable.of(grouped)
+    for extension, write in TABLES.items():
+        beside.write_text(page.stem + extension, write(table))
+    return table
+
+
+def _name(run: Path, root: Path) -> str:
+    return root.name if run == root else os.path.relpath(run, root)
+
+
+def _page(title: str, found: Sequence[Run], grouped: Sequence[Group]) -> str:
     colours = {run.name: COLOURS[index % len(COLOURS)] for index, group in enumerate(grouped) for run in group.runs}
     scores = {run.name: run.metrics if run.miou is not None else run.metrics.get("source") for run in found}
-    template = (files("uda_seg.reporting") / "report.html.jinja").read_text(encoding="utf-8")
-    page = jinja2.Template(template, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
-        title=root.name,
+    return render(
+        "report.html.jinja",
+        title=title,
         runs=found,
         groups=grouped,
         colours=colours,
@@ -62,7 +68,6 @@ def write_report(runs: str | Path, output: str | Path, overwrite: bool = False) 
             run.name: _picture(path) for run in found if (path := run.folder.pictures / "predictions.png").exists()
         },
     )
-    write_text(Path(output), page)
 
 
 def _curves(runs: Sequence[Run]) -> dict[str, dict[str, Curve]]:
@@ -115,14 +120,9 @@ def _against_beta(grouped: Sequence[Group]) -> str | None:
 def _svg(figure: Figure) -> str:
     figure.axes[0].spines[["top", "right"]].set_visible(False)
     figure.savefig(buffer := io.BytesIO(), format="svg")
-    return _data_url("svg+xml", buffer)
+    return data_url("svg+xml", buffer)
 
 
 def _picture(path: Path) -> str:
     with Image.open(path) as image:
-        image.save(buffer := io.BytesIO(), "JPEG", quality=85)
-    return _data_url("jpeg", buffer)
-
-
-def _data_url(kind: str, buffer: io.BytesIO) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+        return picture_url(image)

@@ -10,14 +10,15 @@ from torch import Tensor
 
 from uda_seg.data.classes import Pixels, palette
 from uda_seg.data.listing import Sample, spread
-from uda_seg.data.overlays import overlay
+from uda_seg.data.overlays import thumbnails
 from uda_seg.data.scored import ScoredImages, as_batch
 from uda_seg.files import atomic
 from uda_seg.inference.predictor import Predictor
+from uda_seg.store.outputs import OutputFolder
 
 Row = Mapping[str, Image.Image]
 CELL_WIDTH, LINE, GAP = 280, 22, 4
-MOST_IN_LEGEND = 40
+MOST_IN_LEGEND, MOST_IN_TITLE = 40, 36
 
 
 def as_pixels(image: Tensor) -> Pixels:
@@ -35,7 +36,7 @@ def sheet(rows: Iterable[Row], classes: Sequence[str] = ()) -> Image.Image:
     for row, height in zip(small, heights, strict=True):
         for column, (title, cell) in enumerate(row.items()):
             left = GAP + column * (CELL_WIDTH + GAP)
-            pen.text((left, top + GAP), title, "black", font)
+            pen.text((left, top + GAP), title[-MOST_IN_TITLE:], "black", font)
             page.paste(cell, (left, top + LINE))
         top += height
     for index, (name, colour) in enumerate(zip(named, palette(classes).tolist(), strict=False)):
@@ -60,8 +61,19 @@ def prediction_sheet(predictors: Mapping[str, Predictor], images: ScoredImages, 
         masks = {name: each.segment(as_batch(pixels)).labels[0].cpu().numpy() for name, each in predictors.items()}
         if sample.label:
             masks["label"] = images.mapper(images.domain.read_mask(sample))
-        return {sample.name[-36:]: Image.fromarray(pixels)} | {
-            name: overlay(pixels, mask, colours) for name, mask in masks.items()
-        }
+        pictures = thumbnails(pixels, list(masks.values()), colours)
+        return dict(zip([sample.name, *masks], pictures, strict=True))
 
     return sheet(map(row, spread(images.samples, count)), classes)
+
+
+def output_sheet(output: Path, classes: Sequence[str], count: int = 3) -> Image.Image:
+    """A few of the overlays that `predict` wrote or, without any, of its masks."""
+    folder = OutputFolder(output)
+    names = [name for name in folder.names("overlays") if name.endswith(".jpg")] or folder.names("masks")
+    row = {}
+    for name in spread([name for name in names if (output / name).exists()], count):
+        with Image.open(output / name) as picture:
+            picture.thumbnail((CELL_WIDTH, CELL_WIDTH))
+            row[name] = picture.convert("RGB")
+    return sheet([row], classes)

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from uda_seg.errors import UserError, abridge
+from uda_seg.errors import UnreadKey, UserError, abridge
 from uda_seg.files import atomic, refuse_existing
 
 RECORD = ".uda_seg_outputs"
@@ -91,6 +91,17 @@ class OutputFolder:
                 self.digests[name].add(digest)
                 with self.record.open("a") as record:
                     record.write("\n" + json.dumps([name, digest]))
+
+
+def optional_folder(output: str | Path | None, names: Iterable[str], overwrite: bool) -> OutputFolder | None:
+    """The folder of a command that can do without one, with these files claimed."""
+    if not output:
+        if overwrite:
+            raise UnreadKey("overwrite", "There is no output to replace. Pass output=, or leave it out.")
+        return None
+    folder = OutputFolder(output)
+    folder.claim(names, overwrite)
+    return folder
 
 
 def _digest(path: Path) -> str:
