@@ -1,15 +1,20 @@
 """What several test files use."""
 
 import importlib
+import os
+import signal
 import subprocess
 import sys
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
+from uda_seg import Method, fit
 from uda_seg.config.overrides import Request
 from uda_seg.config.training import training_config
+from uda_seg.errors import Interrupted
 
 QUICK = (
     "logger=none",
@@ -56,6 +61,32 @@ def saved(run_dir):
 def assert_same_weights(first, second, **tolerance):
     first, second = saved(first)["state_dict"], saved(second)["state_dict"]
     torch.testing.assert_close(first, second, **tolerance or {"rtol": 0, "atol": 0})
+
+
+def assert_same_updates(first, second, start, within=2e-3):
+    """The runs have moved the network's weights from those of `start` alike, by relative norm."""
+    begun, *ended = (saved(each)["state_dict"] for each in (start, first, second))
+    names = [name for name in begun if name.startswith("model.") and name.endswith(("weight", "bias"))]
+    one, other = (torch.cat([(state[name] - begun[name]).flatten() for name in names]) for state in ended)
+    assert (one - other).norm() < within * one.norm()
+
+
+def at_step(monkeypatch, step, action):
+    """Calls `action(method)` at the end of that step, once."""
+    pending, original = [action], Method.training_step
+
+    def training_step(self, batch):
+        original(self, batch)
+        if self.global_step == step and pending:
+            pending.pop()(self)
+
+    monkeypatch.setattr(Method, "training_step", training_step)
+
+
+def interrupt(monkeypatch, step, keys, number=signal.SIGTERM):
+    at_step(monkeypatch, step, lambda _: os.kill(os.getpid(), number))
+    with pytest.raises(Interrupted):
+        fit(*keys)
 
 
 def put(path, pixels, **options):

@@ -15,8 +15,7 @@ from uda_seg.analysis.collapse import collapsed
 from uda_seg.analysis.confusable import most_confused, separation
 from uda_seg.store import checkpoint
 
-from .helpers import command, noise, put, tiny
-from .test_training import at_step
+from .helpers import at_step, command, noise, put, tiny
 
 FOLDERS = (
     "experiment=folders",

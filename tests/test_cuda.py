@@ -7,10 +7,9 @@ import torch
 from uda_seg import fit, fourier_transfer, load
 from uda_seg.methods.base import Method
 
-from .helpers import METHODS, assert_same_weights, finish, method_keys, noise, spawn, street_images, tiny
+from .helpers import METHODS, assert_same_weights, finish, interrupt, method_keys, noise, spawn, street_images, tiny
 from .test_ops import plain_swap
 from .test_processes import EVERYTHING
-from .test_training import interrupt
 
 pytestmark = pytest.mark.cuda
 GPU = ("trainer.accelerator=cuda", "trainer.precision=auto")

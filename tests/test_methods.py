@@ -190,7 +190,10 @@ def test_the_default_recipes_self_training(model, data):
         mixed = up(student(torch.where(m[:, None], images, target)).logits)
         return loss(up(student(images).logits), labels) + loss(mixed, torch.where(m, labels, label(teacher(target))))
 
-    refiners = [PrototypeVote(CLASSES, model.backbone.channels[-1], 8), DistributionAlignment(CLASSES, "mixed", -11)]
+    refiners = [
+        PrototypeVote(CLASSES, model.backbone.channels[-1], 8, "width"),
+        DistributionAlignment(CLASSES, "mixed", -11),
+    ]
     chain = {"teacher": MeanTeacher(0.6), "refiners": refiners, "confidence": ConfidenceRule(0, 0.8)}
     method = uda_seg.DACS(model, paste="smallest", dice=2, **chain, distortion=CLEAN, optimization=SGD)
     assert_trains_as(method, data(), plain)
@@ -357,7 +360,7 @@ def test_the_prototype_vote_corrects_a_wide_class_and_leaves_a_thin_one_alone(wi
     features = F.max_pool2d(stripes, 16)[:, None] * torch.randn(96, 1, 1)
     believed = 0.05 + 0.9 * stripes
     believed[:, :16, :width], believed[:, 48:, 48 : 48 + width] = 0.3, 0.7  # a piece is missed, and one imagined
-    refiners = [PrototypeVote("ab", 96), DistributionAlignment("ab", "mixed", -23)]
+    refiners = [PrototypeVote("ab", 96, 20, "width"), DistributionAlignment("ab", "mixed", -23)]
     labels = refined(refiners, torch.stack([1 - believed, believed], dim=1), features, 30)
     wrong = (labels != (stripes if corrected else believed > 0.5)).float().mean()
     assert wrong < 0.05 if corrected else wrong == 0

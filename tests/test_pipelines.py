@@ -9,10 +9,9 @@ import pytest
 from uda_seg.config.overrides import Request
 from uda_seg.pipelines.configs import pipeline_config
 
-from .helpers import QUICK, assert_same_weights, command, noise, put
+from .helpers import QUICK, assert_same_weights, at_step, command, noise, put
 from .layouts import SIZE
 from .test_config import options
-from .test_training import at_step
 
 SMALL = (
     *QUICK,

@@ -21,8 +21,7 @@ from uda_seg.reporting.class_table import ClassTable, Row, Score
 from uda_seg.reporting.figures import beta_figure, confusion_figure
 from uda_seg.store.run_folder import RunFolder
 
-from .helpers import command, street_images, tiny
-from .test_training import interrupt
+from .helpers import command, interrupt, street_images, tiny
 
 HOSTILE = '<b>&"x"'
 

@@ -13,31 +13,24 @@ import torch
 import uda_seg
 from uda_seg import UserError, fit
 from uda_seg.data.synthetic import CLASSES
-from uda_seg.errors import Interrupted
-from uda_seg.methods.base import Method
 from uda_seg.store.run_folder import RunFolder
 from uda_seg.training.resuming import as_it_began
 from uda_seg.training.sizing import resolve_auto
 
-from .helpers import METHODS, QUICK, assert_same_weights, command, config_of, method_keys, noise, put, saved, tiny
-
-
-def at_step(monkeypatch, step, action):
-    """Calls `action(method)` at the end of that step, once."""
-    pending, original = [action], Method.training_step
-
-    def training_step(self, batch):
-        original(self, batch)
-        if self.global_step == step and pending:
-            pending.pop()(self)
-
-    monkeypatch.setattr(Method, "training_step", training_step)
-
-
-def interrupt(monkeypatch, step, keys, number=signal.SIGTERM):
-    at_step(monkeypatch, step, lambda _: os.kill(os.getpid(), number))
-    with pytest.raises(Interrupted):
-        fit(*keys)
+from .helpers import (
+    METHODS,
+    QUICK,
+    assert_same_weights,
+    at_step,
+    command,
+    config_of,
+    interrupt,
+    method_keys,
+    noise,
+    put,
+    saved,
+    tiny,
+)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -89,7 +82,7 @@ def test_a_run_never_takes_anothers_folder_or_a_users_files(streets, tmp_path):
     (tmp_path / "run/notes.txt").write_text("mine")
     with pytest.raises(UserError, match="holds a run"):
         fit(*tiny(streets, "run", "seed=1"))
-    with pytest.raises(UserError, match="not a folder"):
+    with pytest.raises(UserError, match="does not exist"):
         fit(*tiny("nowhere", "run", "overwrite=true"))
     assert saved("run")["config"]["seed"] == 0
     fit(*tiny(streets, "run", "seed=1", "overwrite=true"))

@@ -10,7 +10,6 @@ method:
   paste: smallest
   teacher: {start: 0.55, momentum: 0.98}
   refiners:
-    prototypes: {_target_: uda_seg.PrototypeVote, weight: 20}
-    alignment: {_target_: uda_seg.DistributionAlignment, towards: mixed, lowest: -23}
+    prototypes: {_target_: uda_seg.PrototypeVote}
   confidence: {threshold: 0, minimum: 0.95}
   distortion: {strength: 0.2, hue: 0.25}

@@ -1,14 +1,16 @@
 """Domain Adaptation via Cross-domain mixed Sampling (Tranheden et al., WACV 2021), and DAP on top of it."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor
 
 from uda_seg.data.batch import Batch
 from uda_seg.errors import UserError, require_choice
+from uda_seg.keys import KEPT
 from uda_seg.methods.base import Method, target_of
+from uda_seg.methods.parts import ColourMatching
 from uda_seg.methods.passes import Losses
 from uda_seg.methods.prior_loss import PriorLoss
 from uda_seg.models.segmenter import Segmenter
@@ -21,17 +23,23 @@ class DACS(Method):
     """L = CE(source) + CE(half of the source's classes pasted onto the target, which the teacher labels).
 
     `paste` takes a `random` half of each crop's classes, or the `smallest` half, which leaves the target in view.
+    Once self-training has begun, a share `match_colours` of the source crops gets the target's colours and contrast.
     """
 
     self_trains = True
 
-    def __init__(self, model: Segmenter, *, paste: str = "random", **parts: Any) -> None:
+    def __init__(
+        self, model: Segmenter, *, paste: str = "random", match_colours: Annotated[float, KEPT] = 0.0, **parts: Any
+    ) -> None:
         super().__init__(model, **parts)
         require_choice("method.paste", paste, ["random", "smallest"])
         self.paste = paste
+        self.colours = ColourMatching(match_colours) if match_colours else None
 
     def passes(self, batch: Batch) -> Iterator[Losses]:
         images, labels, target = self.restyled(batch), batch.source.labels, target_of(batch)
+        if self.colours and self.is_self_training:
+            images = self.colours(images, target, self.draws)
         yield from map(self.supervised, self.source_passes(images, labels))
         if not self.is_self_training:
             return

@@ -68,7 +68,7 @@ def _with_chain(method: dict[str, Any]) -> dict[str, Any]:
     confidence = {"threshold": teacher.pop("threshold"), "minimum": teacher.pop("least_confidence", 0.0)}
     refiners: dict[str, Any] = {}
     if centres:
-        refiners["prototypes"] = {"_target_": "uda_seg.PrototypeVote", "weight": centres}
+        refiners["prototypes"] = {"_target_": "uda_seg.PrototypeVote", "weight": centres, "by": "width"}
     if centres or balance:
         towards = "mixed" if centres and balance else "labels" if centres else "probabilities"
         refiners["alignment"] = {
@@ -76,6 +76,8 @@ def _with_chain(method: dict[str, Any]) -> dict[str, Any]:
             "towards": towards,
             "lowest": -3 - centres,
         }
+    if "paste" in method:
+        method["match_colours"] = 0.0
     if method["_target_"].endswith(".ProDA"):  # its denoised labels never passed through these
         confidence = {"threshold": 0, "minimum": 0.0}
     return method | {"refiners": refiners, "confidence": confidence}
