@@ -119,9 +119,11 @@ def stored_labels(trained, streets, folder, kind):
 def method_keys(name, trained, streets, folder):
     """The overrides that run a method on the demo's data."""
     keys = [f"method={name}"]
+    if name == "rare_mix":
+        keys.append("method.teacher.least_steps=0")
     if name == "dap":
         keys += ["prior=one_hot", "prior.projection=learned", "beta=random"]
-    if name in ("fda_self_training", "distillation"):
+    if name in ("fda_self_training", "distillation", "student"):
         keys.append(stored_labels(trained, streets, folder, "class_balanced"))
     if name.startswith("proda"):
         keys += [stored_labels(trained, streets, folder, "soft"), f"init={trained}", "method.prototype_momentum=0.9"]
@@ -139,4 +141,5 @@ METHODS = [
     "adversarial",
     "proda",
     "distillation",
+    "student",
 ]

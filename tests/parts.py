@@ -50,16 +50,12 @@ class PseudoLabelling(uda_seg.Method):
 
 
 class Stop(nn.Module):
-    """Sends its process the signal STOP_SIGNAL in the source pass STOP_AT, or raises an error if that is 0."""
+    """Sends the first rank's process the signal STOP_SIGNAL in its source pass number STOP_AT."""
 
     calls = 0
 
     def forward(self, seen):
         self.calls += seen.name == "source"
-        is_chosen = os.environ.get("STOP_RANK", "0") == os.environ.get(
-            "SLURM_PROCID", os.environ.get("LOCAL_RANK", "0")
-        )
-        if is_chosen and seen.name == "source" and self.calls == int(os.environ.get("STOP_AT", 0)):
-            if not (number := int(os.environ["STOP_SIGNAL"])):
-                raise RuntimeError("This rank fails alone.")
-            os.kill(os.getpid(), number)
+        is_due = seen.name == "source" and self.calls == int(os.environ.get("STOP_AT", 0))
+        if is_due and os.environ.get("LOCAL_RANK", "0") == "0":
+            os.kill(os.getpid(), int(os.environ["STOP_SIGNAL"]))

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 import uda_seg
 import uda_seg.__main__ as cli
 from uda_seg import UserError
-from uda_seg.config.overrides import Setting
+from uda_seg.config.overrides import Request, Setting
+from uda_seg.config.training import training_config
 
 from .helpers import command, config_of, tiny
 
@@ -103,6 +104,10 @@ BAD = {
     "target.labels=masks": "target.val_labels",
     "target.val_labels=null": "target.val_labels",
     "hydra.run.dir=out": "Nothing reads the key hydra",
+    "trainer.strategy=fsdp": "trainer.strategy=ddp",
+    "method.mask_patch=8": "method.masking",
+    "method={masking:0.5,teacher:{threshold:0.5}}": "method.confidence.threshold",
+    "seed=0,1": "train -m",
     "seed": "KEY=VALUE",
     "crop=[1,": "brackets",
     "model=[a]": "Error",
@@ -130,6 +135,58 @@ def test_mistakes_in_a_users_experiment_are_refused(tmp_path, text, message):
     (tmp_path / "experiment/mine.yaml").write_text(text)
     with pytest.raises(UserError, match=message):
         uda_seg.fit("experiment=mine", config_dir=str(tmp_path))
+
+
+@pytest.mark.parametrize("start", ["", "\ufeff", "---\n", "# Mine.\n"])
+def test_a_users_file_is_read_as_people_save_it(tmp_path, monkeypatch, start):
+    monkeypatch.setenv("HOME", "/home/someone")
+    text = """# @package _global_
+name: 2024
+run_dir: ~/x
+data_root: 007
+augment:
+classes: [no, on, 010, 1.10]
+source:
+  images: ${data_root}/rgb
+  labels: masks
+  exclude: [0001]
+  label_map: {no: 0, on: [1, 2], 010: 3, 1.10: '#ff0000'}
+optimizer: {lr: 1e-3}
+overwrite: yes
+"""
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/mine.yaml").write_bytes((start + text).replace("\n", "\r\n").encode())
+    config = training_config(Request(["experiment=mine"], str(tmp_path)))
+    assert (config.name, config.run_dir, config.source.images) == ("2024", "/home/someone/x", "007/rgb")
+    assert config.source.label_map == {"no": 0, "on": [1, 2], "010": 3, "1.10": "#ff0000"}
+    assert (config.classes, config.source.exclude) == (["no", "on", "010", "1.10"], ["0001"])
+    assert (config.optimizer.lr, config.overwrite, config.augment.flip) == (0.001, True, False)
+
+
+def test_names_that_look_like_numbers_stay_text_in_a_shell():
+    config = config_of("source.label_map={no:0, 010:1,1.10:[2,3],true:4}", "name=1e3", "source.exclude=[0001,1.10]")
+    assert config.source.label_map == {"no": 0, "010": 1, "1.10": [2, 3], "true": 4}
+    assert (config.name, config.source.exclude) == ("1e3", ["0001", "1.10"])
+
+
+def test_keywords_give_the_config_that_strings_do():
+    strings = (
+        "experiment=dacs_gta",
+        "source.images=[a,b]",
+        "source.label_map={x:0,y:[1,2]}",
+        "method.teacher.momentum=0.5",
+    )
+    keywords = {
+        "experiment": "dacs_gta",
+        "source": {"images": (Path("a"), "b"), "label_map": {"x": 0, "y": (1, 2)}},
+        "method": {"teacher": {"momentum": 0.5}},
+    }
+    assert config_of(*(Setting(*each) for each in keywords.items())).plain() == config_of(*strings).plain()
+
+
+def test_one_value_per_channel_is_explained(streets, capsys):
+    assert command("train", *tiny(streets, "run", "batch_size=1", "crop=32")) == 1
+    assert "Raise batch_size or crop" in capsys.readouterr().err
 
 
 def test_the_import_and_every_help_need_no_torch():

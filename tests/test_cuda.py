@@ -1,5 +1,7 @@
 """What only a GPU can show. These need no network and no data set."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,19 @@ import torch
 from uda_seg import fit, fourier_transfer, load
 from uda_seg.methods.base import Method
 
-from .helpers import METHODS, assert_same_weights, finish, interrupt, method_keys, noise, spawn, street_images, tiny
+from .helpers import (
+    METHODS,
+    assert_same_updates,
+    assert_same_weights,
+    finish,
+    interrupt,
+    method_keys,
+    noise,
+    saved,
+    spawn,
+    street_images,
+    tiny,
+)
 from .test_ops import plain_swap
 from .test_processes import EVERYTHING
 
@@ -55,20 +69,8 @@ def test_a_deterministic_run_resumes_exactly(streets, monkeypatch):
 
 
 def test_float16_trains_with_a_scaler(streets):
-    assert (
-        fit(
-            *tiny(
-                streets,
-                "run",
-                *GPU,
-                "trainer.precision=16-mixed",
-                "trainer.max_steps=80",
-                "target.val_images=${source.images}",
-                "target.val_labels=${source.labels}",
-            )
-        )["miou"]
-        > 25
-    )
+    keys = ("trainer.precision=16-mixed", "trainer.max_steps=80", "source.hold_back=0.2")
+    assert fit(*tiny(streets, "run", *GPU, *keys))["source"]["miou"] > 25
 
 
 def test_predictions_equal_the_cpus(trained, streets):
@@ -77,8 +79,32 @@ def test_predictions_equal_the_cpus(trained, streets):
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
-def test_two_gpus_with_synchronised_statistics_equal_one(streets):
-    keys = (*EVERYTHING, "optimizer=sgd", "trainer.accelerator=cuda")
+def test_two_gpus_equal_one(streets, trained):
+    keys = (*EVERYTHING, f"init={trained}", "optimizer=sgd", "optimizer.lr=0.01", "trainer.accelerator=cuda")
     fit(*tiny(streets, "one", *keys))
     finish(spawn("train", *tiny(streets, "two", *keys, "trainer.devices=2")))
-    assert_same_weights("one", "two", rtol=1e-2, atol=1e-2)
+    assert_same_updates("one", "two", trained, within=0.05)  # TF32 rounds to three digits
+
+
+def test_cuda_graphs_give_the_eager_updates(streets, trained):
+    keys = ("method=vfm_uda", f"init={trained}", "optimizer=sgd", "optimizer.lr=0.01", "trainer.accelerator=cuda")
+    keys += ("crop=[64,64]", "trainer.max_steps=8")
+    fit(*tiny(streets, "eager", *keys))
+    fit(*tiny(streets, "compiled", *keys, "trainer.compile=true"))
+    assert_same_updates("eager", "compiled", trained, within=0.05)
+
+
+def test_float16_with_sgd_survives_a_skipped_first_step(streets, monkeypatch):
+    monkeypatch.setattr("torch.amp.GradScaler", partial(torch.amp.GradScaler, init_scale=2.0**30))
+    fit(*tiny(streets, "run", *GPU, "trainer.precision=16-mixed", "optimizer=sgd", "trainer.max_steps=40"))
+    assert all(value.isfinite().all() for value in saved("run")["state_dict"].values())
+
+
+def test_a_transformer_trains_deterministically(streets):
+    model = ("model=dinov2_s", "model.pretrained=false", "model.backbone.options={depth:1}", "crop=[56,56]")
+    try:
+        for run_dir in ("first", "second"):
+            fit(*tiny(streets, run_dir, *model, *GPU, "method=vfm_uda", "trainer.deterministic=true"))
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert_same_weights("first", "second")

@@ -1,6 +1,7 @@
 """What a GPU needs, as far as a CPU can show it."""
 
 import copy
+from contextlib import contextmanager
 from unittest import mock
 
 import pytest
@@ -48,7 +49,7 @@ class Operators(TorchDispatchMode):
 
 @pytest.fixture
 def fake_cuda(monkeypatch):
-    """Gives a function that moves modules and tensors to a GPU that is not there. Reading a value of one raises."""
+    """Its context gives a function that moves modules and tensors to a GPU that is not there. Reading a value of one raises."""
 
     def faked(tensor):
         return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cuda")
@@ -63,12 +64,14 @@ def fake_cuda(monkeypatch):
                 module._buffers[name] = faked(buffer)
         return value
 
+    @contextmanager
     def enter():
-        monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
-        monkeypatch.setattr("torch.cuda.amp.common.amp_definitely_not_available", lambda: False)
-        monkeypatch.setattr("torch.cuda.is_bf16_supported", lambda *_, **__: True)
-        monkeypatch.setattr("torch.cuda.is_available", lambda: True)
-        return FakeTensorMode(), move
+        with FakeTensorMode(), monkeypatch.context() as patch:
+            patch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
+            patch.setattr("torch.cuda.amp.common.amp_definitely_not_available", lambda: False)
+            patch.setattr("torch.cuda.is_bf16_supported", lambda *_, **__: True)
+            patch.setattr("torch.cuda.is_available", lambda: True)
+            yield move
 
     return enter
 
@@ -77,8 +80,7 @@ def fake_cuda(monkeypatch):
 @pytest.mark.parametrize("name", METHODS)
 def test_a_step_stays_on_the_gpu_and_never_waits_for_it(streets, trained, tmp_path, monkeypatch, fake_cuda, name):
     def step(method, batch):
-        mode, move = fake_cuda()
-        with mode:
+        with fake_cuda() as move:
             move(method)._device = torch.device("cuda", 0)
             for network in method._networks:
                 network.autocast = torch.bfloat16
@@ -100,8 +102,7 @@ def test_a_step_stays_on_the_gpu_and_never_waits_for_it(streets, trained, tmp_pa
 @needs_cuda_build
 def test_prediction_stays_on_the_gpu(trained, streets, fake_cuda):
     predictor, images = uda_seg.load([trained, trained], "cpu"), street_images(streets)
-    mode, move = fake_cuda()
-    with mode:
+    with fake_cuda() as move:
         predictor, images = move(predictor), move(images)
         with Operators():
             labels, confidence = predictor.segment(images, tile=64, confidence=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from uda_seg import UserError
 from uda_seg.config.overrides import Request
 from uda_seg.pipelines.configs import pipeline_config
 
@@ -99,3 +100,45 @@ def test_changed_settings_inputs_and_data_are_refused(downloads, tmp_path, capsy
 def test_every_stages_needs_are_checked_before_the_first_starts(downloads, tmp_path, capsys, name, key, message):
     assert run(name, downloads, key) == 1
     assert message in capsys.readouterr().err and not (tmp_path / "run").exists()
+
+
+def test_a_stage_belongs_to_its_masks_its_excluded_files_and_its_starting_weights(downloads, tmp_path, capsys):
+    root = shutil.copytree(downloads, tmp_path / "data")
+    assert run("fda_single_day", root, "run_dir=starts", "stage=t0", "snapshots=1") == 0
+    keys = ("stage=t0", "init=starts/t0")
+    assert run("fda_single_day", root, *keys) == run("fda_single_day", downloads, *keys) == 0
+    assert states(capsys)["t0"] == "kept"
+    mask = next(path for path in sorted(root.glob("camvid/trainannot/*")) if not path.name.startswith("0001TP"))
+    for key, message in {
+        "init=starts/t0/snapshots/step_000001.ckpt": "init names other content",
+        f"source.exclude={mask.stem}": "is now excluded",
+    }.items():
+        assert run("fda_single_day", root, *keys, key) == 1
+        assert message in capsys.readouterr().err
+    put(mask, noise(*SIZE) % 10)
+    assert run("fda_single_day", root, *keys) == 1
+    assert f"source: changed {mask.stem}" in capsys.readouterr().err
+    assert (
+        run("fda_single_day", root, *keys, "overwrite=true") == run("fda_single_day", root, *keys, "run_dir=new") == 0
+    )
+    assert_same_weights("run/t0", "new/t0")
+
+
+def test_a_stage_is_scored_again_on_another_validation_set_without_training_again(downloads):
+    assert run("fda_single_day", downloads, "stage=t0") == 0
+    weights, first = Path("run/t0/last.ckpt").read_bytes(), json.loads(Path("run/t0/metrics.json").read_text())
+    name = min(downloads.glob("camvid/train/0001TP*")).stem
+    assert run("fda_single_day", downloads, "stage=t0", f"target.val_include={name}") == 0
+    assert json.loads(Path("run/t0/metrics.json").read_text())["images"] == 1 < first["images"]
+    assert Path("run/t0/last.ckpt").read_bytes() == weights
+
+
+def test_a_stage_whose_redoing_fails_is_kept(downloads, monkeypatch, capsys):
+    def fail(_):
+        raise UserError("A later error.")
+
+    assert run("fda_single_day", downloads) == 0
+    at_step(monkeypatch, 1, fail)
+    assert run("fda_single_day", downloads, "seed=1", "overwrite=true") == 1
+    assert run("fda_single_day", downloads) == 0
+    assert set(states(capsys).values()) == {"kept"}

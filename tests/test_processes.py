@@ -1,5 +1,6 @@
 """Ranks, sweeps and kills: what needs real processes."""
 
+import contextlib
 import json
 import os
 import random
@@ -12,18 +13,16 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 
 from uda_seg import UserError, fit
+from uda_seg.data.synthetic import CLASSES
 from uda_seg.store.run_folder import RunFolder
 
-from .helpers import assert_same_weights, command, finish, saved, spawn, tiny
+from .helpers import QUICK, assert_same_updates, assert_same_weights, command, finish, saved, spawn, tiny
 from .test_pipelines import SMALL
 from .test_reporting import offline_runs
 
-# With no batch statistics and no dropout, ranks may differ from one process only by rounding.
-NO_STATISTICS = ("model.batch_norm=fixed", "model.head.kind=aspp", "~model.head.width", "optimizer=sgd")
-# A new ASPP head finds all classes equally likely, so that rounding would choose its pseudo-labels.
-DECIDED = tuple(key.replace("aspp", "detail") for key in NO_STATISTICS)
 EVERYTHING = (
     "method=dap",
     "prior=one_hot",
@@ -37,7 +36,34 @@ EVERYTHING = (
     "batch_size=4",
     "augment.source_scale=[0.5,2]",
 )
-CLOSE = {"rtol": 1e-3, "atol": 1e-5}
+PARTS = ("method.losses.stop._target_=tests.parts.Stop",)
+ROOT = str(Path(__file__).parents[1])
+
+
+@pytest.fixture(autouse=True)
+def _own_parts_importable(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(filter(None, [ROOT, os.environ.get("PYTHONPATH")])))
+
+
+@pytest.fixture
+def moving(trained):
+    """Keys with which a few steps move a trained model by far more than rounding does."""
+    return f"init={trained}", "optimizer=sgd", "optimizer.lr=0.01", "optimizer.warmup=0"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def slurm_tasks(*arguments, **variables):
+    """Two tasks on this machine, as srun would start them."""
+    job = {"SLURM_NTASKS": "2", "SLURM_NTASKS_PER_NODE": "2", "SLURM_NNODES": "1", "SLURM_NODEID": "0"}
+    job |= {"SLURM_JOB_NAME": "test", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), **variables}
+    return [
+        spawn("train", *arguments, env=os.environ | job | {"SLURM_PROCID": task, "SLURM_LOCALID": task})
+        for task in "01"
+    ]
 
 
 def wait_for_step(run_dir, step, process):
@@ -47,11 +73,11 @@ def wait_for_step(run_dir, step, process):
         time.sleep(0.01)
 
 
-def test_two_ranks_equal_one_and_count_each_validation_image_once(streets):
-    keys = (*DECIDED, *EVERYTHING, "trainer.val_check_interval=2")
+def test_two_ranks_equal_one_and_count_each_validation_image_once(streets, trained, moving):
+    keys = (*moving, *EVERYTHING, "trainer.val_check_interval=2")
     one = fit(*tiny(streets, "one", *keys))
     finish(spawn("train", *tiny(streets, "two", *keys, "trainer.devices=2")))
-    assert_same_weights("one", "two", **CLOSE)
+    assert_same_updates("one", "two", trained)
     two = RunFolder("two").read_metrics()
     assert [sum(row) for row in two["confusion"]] == [sum(row) for row in one["confusion"]]
     during = [row["score/target_miou"] for row in RunFolder("two").read_history() if "score/target_miou" in row]
@@ -59,18 +85,16 @@ def test_two_ranks_equal_one_and_count_each_validation_image_once(streets):
 
 
 @pytest.mark.slow
-def test_two_torchrun_nodes_equal_one_process(streets):
-    keys = (*DECIDED, *EVERYTHING, "target.val_include=0000", "trainer.val_check_interval=2")
+def test_two_torchrun_nodes_equal_one_process(streets, trained, moving):
+    keys = (*moving, *EVERYTHING, "target.val_include=0000", "trainer.val_check_interval=2")
     fit(*tiny(streets, "one", *keys))
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
     torchrun = [
         sys.executable,
         "-m",
         "torch.distributed.run",
         "--nnodes=2",
         "--master-addr=127.0.0.1",
-        f"--master-port={port}",
+        f"--master-port={free_port()}",
     ]
     train = ["-m", "uda_seg.train", *tiny(streets, "two", *keys, "trainer.num_nodes=2")]
     nodes = [
@@ -81,19 +105,106 @@ def test_two_torchrun_nodes_equal_one_process(streets):
     ]
     for node in nodes:
         finish(node)
-    assert_same_weights("one", "two", **CLOSE)
+    assert_same_updates("one", "two", trained)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["dap_proda_day", "fda_single_day"])
 def test_a_pipeline_on_two_ranks_equals_one(downloads, name):
-    keys = (f"pipeline={name}", f"data_root={downloads}", *SMALL, *NO_STATISTICS, *["prior=one_hot"] * ("dap" in name))
-    assert command("pipeline", *keys, "run_dir=one") == 0
+    keys = (f"pipeline={name}", f"data_root={downloads}", *SMALL, "crop=[36,64]", "optimizer=sgd", "optimizer.lr=0.01")
+    keys += ("optimizer.warmup=0", *["prior=one_hot"] * ("dap" in name))
+    assert (
+        command("pipeline", *keys, "run_dir=one") == command("pipeline", *keys, "run_dir=start", "optimizer.lr=0") == 0
+    )
     finish(spawn("pipeline", *keys, "run_dir=two", "trainer.devices=2"))
-    checkpoints = list(Path("one").glob("*/last.ckpt"))
-    assert len(checkpoints) > 1
-    for path in checkpoints:
-        assert_same_weights(path.parent, f"two/{path.parent.name}", rtol=1e-3, atol=2e-4)
+    stages = [path.parent.name for path in Path("one").glob("*/last.ckpt")]
+    assert len(stages) > 1
+    for stage in stages:
+        assert_same_updates(f"one/{stage}", f"two/{stage}", f"start/{stage}", within=0.02)
+
+
+@pytest.mark.slow
+def test_the_default_recipe_on_two_slurm_tasks_of_one_device_equals_one_process(streets, trained, moving):
+    folders = (
+        f"source.images={streets}/sim/rgb",
+        f"source.labels={streets}/sim/masks",
+        f"target.images={streets}/real/rgb",
+    )
+    keys = ("experiment=folders", *folders, f"classes=[{','.join(CLASSES)}]", *QUICK, *moving, "model=tiny")
+    keys += ("source.size=96", "crop=[64,64]", "trainer.max_steps=8", "method.teacher.least_steps=0", "guard=100")
+    fit(*keys, "run_dir=one")
+    for task in slurm_tasks(*keys, "run_dir=two", GLOO_SOCKET_IFNAME="lo"):
+        finish(task)
+    assert_same_updates("one", "two", trained)
+    assert "loss/mixed" in RunFolder("two").read_history()[-2]
+
+
+@pytest.mark.slow
+def test_a_users_refiner_loss_and_method_work_on_two_ranks_and_across_a_resume(streets, trained, moving):
+    parts = {"": "PseudoLabelling", "refiners.flatten.": "Flatten", "losses.sometimes.": "Sometimes"}
+    keys = [f"method.{key}_target_=tests.parts.{name}" for key, name in parts.items()]
+    keys += [
+        *PARTS,
+        *moving,
+        "method.weight=0.5",
+        "method.confidence.threshold=0",
+        "crop=[64,64]",
+        "trainer.max_steps=6",
+    ]
+    fit(*tiny(streets, "one", *keys))
+    two = tiny(streets, "two", *keys, "trainer.devices=2", "resume=true")
+    finish(spawn("train", *two, env=os.environ | {"STOP_AT": "3", "STOP_SIGNAL": str(int(signal.SIGTERM))}), 143)
+    finish(spawn("train", *two))
+    assert_same_updates("one", "two", trained)
+    one, two = (saved(run)["state_dict"] for run in ("one", "two"))
+    torch.testing.assert_close(one["refiners.flatten.mass"], two["refiners.flatten.mass"], rtol=1e-3, atol=0)
+    moved = [state["losses.sometimes.scale"] - 1 for state in (one, two)]
+    assert (moved[0] - moved[1]).norm() < 0.01 * moved[0].norm()
+
+
+@pytest.mark.slow
+def test_a_rank_that_waits_in_a_collective_stops_when_another_fails_alone():
+    """NCCL, unlike Gloo, does not notice that a peer has gone. A sleep stands in for it."""
+    script = """
+import sys, time, torch.distributed as dist
+from uda_seg import distributed
+from uda_seg.training import heartbeat
+heartbeat.BEAT_SECONDS = 0.1
+dist.init_process_group("gloo", "tcp://127.0.0.1:" + sys.argv[2], world_size=2, rank=int(sys.argv[1]))
+dist.new_group = None  # the hosts need no group of their own
+with heartbeat.heartbeat():
+    assert distributed.all_gather(bytes([dist.get_rank()]) * 9_000_000) == [bytes([each]) * 9_000_000 for each in (0, 1)]
+    time.sleep(1000) if dist.get_rank() == 0 else 1 / 0
+"""
+    port, piped = str(free_port()), {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    ranks = [subprocess.Popen([sys.executable, "-c", script, rank, port], **piped) for rank in "01"]
+    assert "Rank 1 has failed: ZeroDivisionError" in finish(ranks[0], 1)
+    finish(ranks[1], 1)
+
+
+@pytest.mark.slow
+def test_killing_a_sweep_stops_its_job_with_a_save(streets):
+    process = spawn("train", "-m", *tiny(streets, "sweep", "seed=0,1", "trainer.max_steps=100000"))
+    wait_for_step("sweep/seed-0", 1, process)
+    [job] = psutil.Process(process.pid).children()
+    process.kill()
+    try:
+        assert "Stopped by SIGTERM" in process.communicate(timeout=60)[0]
+    finally:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            job.kill()
+    assert saved("sweep/seed-0")["global_step"] > 0
+
+
+@pytest.mark.slow
+def test_a_job_that_submitit_is_told_to_requeue_saves_and_goes_on(streets):
+    keys = tiny(streets, "sweep", "hydra/launcher=submitit_local", "seed=range(0,1)", "trainer.max_steps=150")
+    wait_for_step("sweep/seed-0", 1, process := spawn("train", "-m", *keys))
+    [job] = [each for each in psutil.Process(process.pid).children(recursive=True) if "uda_seg.train" in each.cmdline()]
+    job.parent().send_signal(signal.SIGUSR2)
+    assert "standard deviation" in finish(process)
+    run = RunFolder("sweep/seed-0")
+    assert (len(run.read_record()["starts"]), run.read_metrics()["step"]) == (2, 150)
 
 
 @pytest.mark.slow
@@ -152,11 +263,12 @@ def test_a_soak_of_twenty_kills(streets):
 
 def test_a_sweep_goes_on_past_a_failure_and_reports_it(streets, capfd):
     assert (
-        command("train", "-m", *tiny(streets, "é sweep", "method=fda", "beta.value=7,0.01,0.09", "logger=wandb")) == 1
+        command("train", "-m", *tiny(streets, "é sweep", "method=fda", "beta.value=7,0.01,0.02", "logger=wandb")) == 1
     )
     output = capfd.readouterr()
+    assert "β = 0.01 and 0.02 swap the same 1×1 window" in output.out
     assert "1 of 3 jobs failed: beta.value-7" in output.err
-    jobs = [RunFolder(f"é sweep/beta.value-{beta}") for beta in (0.01, 0.09)]
+    jobs = [RunFolder(f"é sweep/beta.value-{beta}") for beta in (0.01, 0.02)]
     assert all(f"{job.read_metrics()['miou']:.1f}" in output.out.rpartition("mean mIoU")[2] for job in jobs)
     runs = [run for folder in ("é sweep", *(job.path for job in jobs)) for run in offline_runs(folder)]
     assert len({run.run_id for run, *_ in runs}) == 3 and {run.run_group for run, *_ in runs} == {"é sweep"}

@@ -84,6 +84,7 @@ def test_a_resumed_run_continues_its_wandb_run(streets, monkeypatch):
     monkeypatch.setattr("time.time", lambda now=time.time: now() + 5)  # W&B names its folders by the second
     fit(*keys)
     first, second = offline_runs("run")
+    assert second[0].resume, "so that syncing appends it to the first"
     assert first[0].run_id == second[0].run_id and (first[3], second[3]) == (1, 0)
     assert [row["trainer/global_step"] for row in first[1] + second[1] if "loss/source" in row] == [1, 2, 3, 4]
 

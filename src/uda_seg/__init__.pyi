@@ -15,11 +15,13 @@ from .data.scored import ScoredImages as ScoredImages
 from .data.synthetic import draw_streets as draw_streets
 from .data.views import Augmentation as Augmentation
 from .demo import demo as demo
+from .distill import distill as distill
 from .distributed import all_reduce as all_reduce
 from .download import download as download
 from .errors import UserError as UserError
 from .evaluate import evaluate as evaluate
 from .export import export as export
+from .finetune import finetune as finetune
 from .inference.export import export_onnx as export_onnx
 from .inference.folders import predict_files as predict_files
 from .inference.predictor import Predictor as Predictor
@@ -36,6 +38,7 @@ from .methods.prior_loss import PriorLoss as PriorLoss
 from .methods.proda import Distillation as Distillation
 from .methods.proda import ProDA as ProDA
 from .methods.source_only import SourceOnly as SourceOnly
+from .methods.student import Student as Student
 from .models.base import Backbone as Backbone
 from .models.base import Head as Head
 from .models.segmenter import Segmenter as Segmenter

@@ -1,9 +1,10 @@
-"""Noticing, without labels, that a model has stopped predicting a class."""
+"""Noticing, without labels, that a model has stopped predicting a class, or that a class has run away."""
 
 from collections.abc import Mapping, Sequence
 
 LEAST_SHARE = 0.001  # below it, a class was never really there
 KEPT = 0.1
+LEAST_CHANGE = 0.01  # of all pixels, for a class to have run away
 
 
 def collapsed(shares: Mapping[int, Sequence[float]]) -> dict[int, int]:
@@ -18,3 +19,16 @@ def collapsed(shares: Mapping[int, Sequence[float]]) -> dict[int, int]:
         if peak >= LEAST_SHARE and history[-1] < KEPT * peak:
             found[index] = max(step for step, share in zip(steps, history, strict=True) if share >= peak / 2)
     return found
+
+
+def runaways(before: Sequence[float], confidences: Sequence[float], now: Sequence[float], factor: float) -> list[int]:
+    """The classes whose share has grown or shrunk by more than `factor` / confidence³.
+
+    The less sure the first model was of a class, the further adaptation may rightly move it. A class that it never
+    predicted has no confidence, and is free.
+    """
+    return [
+        index
+        for index, (old, confidence, new) in enumerate(zip(before, confidences, now, strict=True))
+        if abs(new - old) > LEAST_CHANGE and max(old, new) * confidence**3 > factor * min(old, new)
+    ]

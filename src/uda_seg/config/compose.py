@@ -1,7 +1,7 @@
 """Composing a config: Hydra merges the chosen files, and each override is then read by its key's type."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.resources import files
@@ -23,7 +23,7 @@ from uda_seg.config.sections import TARGET, Key, Part, below, keys_of
 from uda_seg.config.shell import read_value
 from uda_seg.config.text import escape, escaped, restore
 from uda_seg.config.user_files import UserFiles, keys_in_files
-from uda_seg.errors import UserError, suggest
+from uda_seg.errors import UnreadKey, UserError, suggest
 
 CONF = files("uda_seg") / "conf"
 RECIPES = ("experiment", "pipeline")  # groups whose files set keys anywhere in the config
@@ -70,11 +70,21 @@ class Composition:
             node = node if isinstance(node, Mapping) else {}
             children = key.children(section, {child: None, **node})
             if children is not None and child not in children and child != TARGET:
-                self.unknown[name] = unread(key, node, section, child)
+                self.unknown[name] = self._nearby(section, child) or unread(key, node, section, child)
                 return Key()
             key = (children or {}).get(child, Key(str if child == TARGET else Any))
             section, node = below(section, child), node.get(child)
         return key
+
+    def _nearby(self, section: str, child: str) -> UnreadKey | None:
+        """The error for a key that a neighbouring section has."""
+        top, _, inner = section.partition(".")
+        if not inner or not (outer := (self.schema.children("", self.tree) or {}).get(top)):
+            return None
+        for name, key in (outer.children(top, self.tree.get(top)) or {}).items():
+            if key.section and child in (key.children(name, {}) or {}):
+                return UnreadKey(below(section, child), f"Did you mean {top}.{name}.{child}?")
+        return None
 
     def _set(self, name: str, value_for: Callable[[Key], Any]) -> None:
         key = self.key_at(name)
@@ -95,26 +105,40 @@ class Composition:
         self.given.add(name)
 
 
-def compose(schema: Callable[..., object], request: Request, primary: str | None = None) -> Composition:
-    """The keys of `schema`, from `conf/PRIMARY.yaml` and the request. Keys that it lacks are left in `unknown`."""
+def compose(
+    schema: Callable[..., object],
+    request: Request,
+    primary: str | None = None,
+    inherited: Mapping[str, Any] | None = None,
+    defaults: Sequence[Override] = (),
+) -> Composition:
+    """The keys of `schema`, from `conf/PRIMARY.yaml` and the request. Keys that it lacks are left in `unknown`.
+
+    `inherited` sections stand in for the files' but where an option is chosen. `defaults` come before the request.
+    """
     key = Key(Part[schema])  # type: ignore[valid-type]
     keys = key.children("", {}) or {}
     composition = Composition(key, {name: each.default for name, each in keys.items() if is_plain(each.default)})
-    choices = [each for each in request.overrides if primary and chooses_option(schema, each)]
+    choices = [each for each in (*defaults, *request.overrides) if primary and chooses_option(schema, each)]
     chosen = {key_of(each): each for each in choices}
     if primary:
         _merge_files(composition, primary, Request(list(chosen.values()), request.config_dir))
+    from_files = chosen.keys() | ({"beta", "prior"} if "method" in chosen else set())
+    composition.tree |= {name: escaped(value) for name, value in (inherited or {}).items() if name not in from_files}
     if "data_root" in keys and os.environ.get("UDA_SEG_DATA"):
         composition.tree["data_root"] = escape(os.environ["UDA_SEG_DATA"])
-    values = [each for each in request.overrides if each not in choices]
-    # A section's keys are those of its _target_, so that comes first.
-    for override in sorted(values, key=lambda each: not key_of(each).endswith(TARGET)):
-        composition.apply(override)
+    for overrides in (defaults, request.overrides):
+        composition.given = {key_of(each) for each in overrides if each in choices}
+        # A section's keys are those of its _target_, so that comes first.
+        for override in sorted(overrides, key=lambda each: not key_of(each).endswith(TARGET)):
+            if override not in choices:
+                composition.apply(override)
     return composition
 
 
-def compose_known(schema: Callable[..., object], request: Request, primary: str | None = None) -> Composition:
-    composition = compose(schema, request, primary)
+def compose_known(*arguments: Any) -> Composition:
+    """As `compose`, but it refuses a key that the schema lacks."""
+    composition = compose(*arguments)
     for error in composition.unknown.values():
         raise error
     return composition
@@ -139,7 +163,6 @@ def _merge_files(composition: Composition, primary: str, request: Request) -> No
     finally:
         keys_in_files.reset(token)
     composition.tree |= tree
-    composition.given |= set(map(key_of, request.overrides))
     for group in (set(RECIPES) - {primary}) & tree.keys():
         option = composition.choices[group]
         raise UserError(f"The file of {group}={option} changes nothing. Begin it with the line `# @package _global_`.")

@@ -12,7 +12,7 @@ from uda_seg.data.domain import Domain
 from uda_seg.data.formats.images import WorkingSize
 from uda_seg.data.views import Augmentation
 from uda_seg.errors import UnreadKey, UserError, require_choice, require_count, require_range
-from uda_seg.keys import FREE, ActsIf, Free, KeysOf, Supplied
+from uda_seg.keys import FREE, KEPT, ActsIf, Free, KeysOf, Supplied
 from uda_seg.methods.base import Method
 from uda_seg.methods.optimization import Optimization
 from uda_seg.methods.prior_loss import PriorLoss
@@ -22,6 +22,10 @@ from uda_seg.ops.schedules import Constant
 
 Auto = Literal["auto"]
 WITH_WANDB = ActsIf(lambda logger, _: logger.mode, "Choose logger=wandb.")
+WHEN_ADAPTING_LATE = ActsIf(
+    lambda _, run: run.self_trains and (run.method.teacher.start or run.method.teacher.least_steps),
+    "It compares with the model from before self-training, so it needs method.teacher.start.",
+)
 WHEN_VALIDATING = ActsIf(lambda trainer, _: trainer.val_check_interval, "Set trainer.val_check_interval too.")
 
 
@@ -112,6 +116,7 @@ class TrainConfig:
     method: Part[Method]
     beta: Part[Any] | None = None
     prior: Annotated[Part[Any] | None, Also(PriorLoss)] = None
+    guard: Annotated[float, KEPT, WHEN_ADAPTING_LATE] = 0  # the factor by which adapting may move a sure class's share
     optimizer: Optimization
     test: Annotated[Any, KeysOf("uda_seg.store.framing.Framing")]  # by default, the target's working size
 
@@ -130,6 +135,8 @@ class TrainConfig:
             raise UnreadKey("target.labels", advice)
         if not (isinstance(self.method.target, type) and issubclass(self.method.target, Method)):
             raise UserError(f"method._target_={self.method.target} is not a subclass of uda_seg.Method.")
+        if self.guard:
+            require_range("guard", self.guard, 1)
         require_count("snapshots", self.snapshots, 0)
         require_range("checkpoint_minutes", self.checkpoint_minutes, 0)
         if self.checkpoint_every is not None:

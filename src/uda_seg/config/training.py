@@ -1,19 +1,23 @@
 """From the user's request to the config of a run, in which each key that the user set has an effect."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
+from typing import Any
 
 from uda_seg.config.checking import entries, plain
 from uda_seg.config.compose import Composition, compose_known
-from uda_seg.config.overrides import Request, is_below
+from uda_seg.config.overrides import Override, Request, is_below
 from uda_seg.config.schema import SCHEMA, TrainConfig
 from uda_seg.errors import UserError
 from uda_seg.keys import ActsIf
 
 
-def training_config(request: Request) -> TrainConfig:
-    composition = compose_known(TrainConfig, request, "train")
+def training_config(
+    request: Request, inherited: Mapping[str, Any] | None = None, defaults: Sequence[Override] = ()
+) -> TrainConfig:
+    """A workflow's `defaults` replace the `inherited` sections of another run, and the user's keys replace both."""
+    composition = compose_known(TrainConfig, request, "train", inherited, defaults)
     config = config_of(composition)
     # What an experiment's file sets may fall idle under another method, so that it is its own baseline.
     own = composition.given if "method" in composition.given else composition.given | composition.in_files

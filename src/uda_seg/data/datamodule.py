@@ -124,7 +124,16 @@ class AdaptationDataModule(LightningDataModule):
 
     @cached_property
     def target_pool(self) -> Pool:
-        return self._pool(self.target, self.target_listings)
+        return Pool(self.target, [trained for trained, _ in self._target_split], self.cache)
+
+    @property
+    def held_back_target(self) -> list[Sample]:
+        """Unlabelled images that are not trained on, by `target.hold_back`."""
+        return [sample for _, held in self._target_split for sample in held]
+
+    @cached_property
+    def _target_split(self) -> list[tuple[list[Sample], list[Sample]]]:
+        return self.target.split([samples_of([part]) for part in self.target_listings])
 
     def _pool(self, domain: Domain, listings: list[Listing]) -> Pool:
         return Pool(domain, [samples_of([part]) for part in listings], self.cache)

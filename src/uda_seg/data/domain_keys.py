@@ -43,7 +43,7 @@ class DomainKeys:
     val_include: Annotated[Free[Patterns], IF_TARGET, IF_SCORED] = None
     exclude: Free[Patterns] = None
     known_bad: Patterns = None
-    hold_back: Annotated[float, IF_SOURCE] = 0.0
+    hold_back: float = 0.0
 
     # What the labels mean
     label_map: Annotated[Spec | None, IF_LABELLED] = None

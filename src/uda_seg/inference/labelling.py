@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from uda_seg import distributed
+from uda_seg.data.classes import Pixels
+from uda_seg.data.formats.images import working_size
 from uda_seg.data.listing import Sample
 from uda_seg.data.parallel import read_ahead
 from uda_seg.data.pool import Pool
@@ -19,6 +21,7 @@ from uda_seg.errors import require_count, require_range
 from uda_seg.files import atomic
 from uda_seg.inference.predictor import Predictor
 from uda_seg.ops.losses import IGNORE
+from uda_seg.ops.resize import nearest
 
 LEVELS = 2**15  # confidences are counted in steps of 1 / LEVELS
 
@@ -96,6 +99,18 @@ def soft_labels(predictor: Predictor, pool: Pool, folder: Path, stride: int = 8)
     distributed.on_rank_zero(store.finish)
 
 
+def predicted_labels(predictor: Predictor, pool: Pool, folder: Path) -> None:
+    """The masks that `predict` gives, brought to the pool's working size. They are for a student of another size."""
+    store = PseudoLabels(folder, "hard", predictor.classes)
+
+    def predict(images: Tensor) -> Tensor:
+        size = working_size((images.shape[2], images.shape[3]), pool.domain.size)
+        return nearest(predictor.segment(images).labels, size)
+
+    _label(pool, predict, store.write_hard, pool.domain.read_native)
+    distributed.on_rank_zero(store.finish)
+
+
 def _at_working_size(predictor: Predictor) -> Predictor:
     """FDA labels at the size that it trains at, and enlarges logits, unlike when it scores."""
     return Predictor([(m.model, replace(m.framing, size=None, upsample="logits")) for m in predictor.members])
@@ -105,12 +120,18 @@ def _share(pool: Pool) -> list[tuple[int, Sample]]:
     return list(distributed.shard([(group, sample) for group, samples in enumerate(pool.groups) for sample in samples]))
 
 
-def _label(pool: Pool, predict: Callable[[Tensor], Tensor], write: Callable[[int, Sample, Any], None]) -> None:
+def _label(
+    pool: Pool,
+    predict: Callable[[Tensor], Tensor],
+    write: Callable[[int, Sample, Any], None],
+    read: Callable[[Sample], Pixels] | None = None,
+) -> None:
     """Reads, predicts and writes side by side."""
 
     def results() -> Iterator[tuple[int, Sample, Any]]:
         items = _share(pool)
-        for item, pixels in zip(items, read_ahead(lambda item: pool.image(item[1]), items, "Labelling"), strict=True):
+        images = read_ahead(read or pool.image, [sample for _, sample in items], "Labelling")
+        for item, pixels in zip(items, images, strict=True):
             yield *item, predict(as_batch(pixels))[0].cpu().numpy()
 
     distributed.on_all_ranks(lambda: list(read_ahead(lambda result: write(*result), results())))

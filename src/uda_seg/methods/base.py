@@ -110,6 +110,7 @@ class Method(LightningModule):
         self.teacher = teacher or MeanTeacher()
         self.refiners, self.confidence = _by_name(refiners), confidence or ConfidenceRule()
         self.has_teacher = self.self_trains or bool(self.masking)
+        self.has_stopped_adapting = False  # set by a run's guard
         if self.has_teacher:
             self.teacher.attach(model)
 
@@ -212,7 +213,7 @@ class Method(LightningModule):
 
     @property
     def is_self_training(self) -> bool:
-        return self.teacher.has_started(self.draws.step, self.trainer.max_steps)
+        return self.teacher.has_started(self.draws.step, self.trainer.max_steps) and not self.has_stopped_adapting
 
     def all_losses(self, batch: Batch) -> Iterator[Losses]:
         self._pseudo_labels = None

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import torch
 import yaml
@@ -14,10 +14,13 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from uda_seg.data.classes import checked_classes
 from uda_seg.errors import UserError, require_choice, require_range
-from uda_seg.keys import Free
+from uda_seg.keys import ActsIf, Free
 from uda_seg.models.base import Backbone, Head
 from uda_seg.models.registry import build_part
 from uda_seg.ops.resize import bilinear
+
+IF_NO_INIT = ActsIf(lambda _, run: not run.init, "The weights and their input scaling are those of init=.")
+IF_FILE_IS_READ = ActsIf(lambda model, run: not (run.init and model.pretrained), IF_NO_INIT.reason)
 
 
 class Output(NamedTuple):
@@ -43,9 +46,9 @@ class Segmenter(nn.Module):
         backbone: dict[str, Any],
         head: dict[str, Any],
         *,
-        pretrained: bool | str | Path = True,
-        mean: Sequence[float] | None = None,
-        std: Sequence[float] | None = None,
+        pretrained: Annotated[bool | str | Path, IF_FILE_IS_READ] = True,
+        mean: Annotated[Sequence[float] | None, IF_NO_INIT] = None,
+        std: Annotated[Sequence[float] | None, IF_NO_INIT] = None,
         align_corners: bool = False,
         batch_norm: str = "trained",
         frozen: float = 0.0,

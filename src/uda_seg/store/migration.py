@@ -49,9 +49,10 @@ def upgraded_config(stored: Mapping[str, Any]) -> dict[str, Any]:
     config = copy.deepcopy(dict(stored))
     if "labelled" in config:  # format 2 has this key, even where it is null
         return config
-    config["labelled"] = None
+    config |= {"labelled": None, "guard": 0}
     for role in ("source", "target"):
         config[role] = upgraded_domain(config[role])
+    config["target"]["hold_back"] = 0.0  # it had no effect
     config["trainer"] = {key: value for key, value in config["trainer"].items() if key not in IDLE_IN_TRAINER}
     if config["prior"]:
         config["prior"]["normalise"] = False
@@ -64,6 +65,7 @@ def _with_chain(method: dict[str, Any]) -> dict[str, Any]:
     teacher = method.get("teacher")
     if not teacher:
         return method
+    teacher["least_steps"] = 0
     centres, balance = teacher.pop("centres", 0), teacher.pop("balance", False)
     confidence = {"threshold": teacher.pop("threshold"), "minimum": teacher.pop("least_confidence", 0.0)}
     refiners: dict[str, Any] = {}

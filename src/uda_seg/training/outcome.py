@@ -19,10 +19,10 @@ from uda_seg.methods.base import Method
 from uda_seg.ops.fourier import window_radii
 from uda_seg.ops.schedules import Constant
 from uda_seg.reporting.loggers import History, Wandb
-from uda_seg.reporting.monitor import TargetMonitor
 from uda_seg.reporting.sheets import prediction_sheet, save
 from uda_seg.reporting.tables import score_table, table
 from uda_seg.store.run_folder import RunFolder
+from uda_seg.training.target_monitor import TargetMonitor
 
 
 class RunResult(dict[str, Any]):
@@ -94,14 +94,13 @@ def conclude(
 
     def record() -> Metrics:
         with suppress(UserError):  # a target image that training has never met may be unreadable
-            metrics.update(monitor.conclude(predictor, step))
+            metrics.update(monitor.conclude(predictor))
             unlabelled = ScoredImages(data.target, monitor.samples, data.mapper)
             for images in [each for each in (data.validation, unlabelled, data.held_back) if each.samples][:1]:
                 save(prediction_sheet({"prediction": predictor}, images), folder.predictions)
-        metrics["alarms"] = monitor.alarms
-        shares = {f"predicted_share/{name}": share for name, share in metrics.get("predicted_share", {}).items()}
+        metrics["alarms"] = [*filter(None, [monitor.undone]), *monitor.alarms]
         for logger in filter(None, (History(folder), wandb)):
-            logger.log_metrics(row | shares, step)
+            logger.log_metrics(row, step)
         if wandb and (confusion := metrics.get("confusion") or metrics.get("source", {}).get("confusion")):
             wandb.log_confusion(confusion, data.classes, step)
         write_json(folder.metrics, metrics)

@@ -15,7 +15,7 @@ from uda_seg.errors import Interrupted, UserError
 from uda_seg.hardware import describe
 from uda_seg.methods.base import Method
 from uda_seg.reporting.loggers import Wandb
-from uda_seg.reporting.monitor import Pictures, TargetMonitor, Throughput
+from uda_seg.reporting.monitor import Pictures, Throughput
 from uda_seg.store import checkpoint
 from uda_seg.store.replacing import replacing
 from uda_seg.store.run_folder import RunFolder, new_run_dir
@@ -28,16 +28,21 @@ from uda_seg.training.provenance import Provenance, continued, digests, provenan
 from uda_seg.training.resuming import as_it_began, recorded_data, require_same_data
 from uda_seg.training.saving import Checkpointer, handling_signals
 from uda_seg.training.sizing import resolve_auto
+from uda_seg.training.target_monitor import TargetMonitor
 from uda_seg.training.trainer import build_trainer, explaining_failures
 
 
 def train(config: TrainConfig) -> RunResult:
-    if config.resume and not config.run_dir:
-        raise UserError("resume=true needs the run's folder. Pass run_dir=FOLDER, from the first start on.")
     device = launch(config.trainer)
     with heartbeat():
-        run_dir = distributed.on_rank_zero(lambda: config.run_dir or new_run_dir(str(config.name)))
-        return Run.prepare(replace(config, run_dir=run_dir), device).execute()
+        return Run.prepare(named_run(config), device).execute()
+
+
+def named_run(config: TrainConfig) -> TrainConfig:
+    """With a `run_dir`, which is the same on all ranks."""
+    if config.resume and not config.run_dir:
+        raise UserError("resume=true needs the run's folder. Pass run_dir=FOLDER, from the first start on.")
+    return replace(config, run_dir=distributed.on_rank_zero(lambda: config.run_dir or new_run_dir(str(config.name))))
 
 
 @dataclass
@@ -82,7 +87,7 @@ class Run:
             weights[folder.unadapted] = self.adaptation_start
         checkpointer = Checkpointer(folder, config, self.provenance, weights)
         target = self.data.target_pool if "target" in method.needs else None
-        monitor = TargetMonitor(folder, self.watched_steps[:-1], target, self.adaptation_start)
+        monitor = TargetMonitor(folder, self.watched_steps, target, self.adaptation_start, config.guard)
         callbacks = [monitor, Pictures(folder, self.watched_steps), checkpointer, Throughput()]
         trainer = build_trainer(config.trainer, self.device, folder, callbacks)
 

@@ -1,0 +1,46 @@
+"""The config of a run that builds on another, as fine-tuning and distillation do."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from uda_seg.config.overrides import Override, Request, Setting
+from uda_seg.config.recorded import RecordedDomains
+from uda_seg.config.schema import TrainConfig
+from uda_seg.config.sections import keys_of
+from uda_seg.config.training import training_config
+from uda_seg.errors import UserError
+from uda_seg.keys import FREE
+from uda_seg.store import checkpoint
+
+
+class Parent:
+    """A finished run's settings, which a new run takes unless its workflow or its user sets them."""
+
+    def __init__(self, path: str | Path, request: Request) -> None:
+        content = checkpoint.read(path)
+        if "config" not in content:
+            raise UserError(
+                f"{path} does not record its data, as no run of `uda-seg train` made it. Give a run's folder."
+            )
+        if request.value_of("experiment"):
+            raise UserError(f"experiment has no effect, as the settings come from {path}. Set single keys instead.")
+        self.request, self.framing = request, checkpoint.framing_of(content)
+        self.classes: list[str] = content[checkpoint.KEY]["model"]["classes"]
+        self.config = TrainConfig.of(content["config"])
+
+        data_root = training_config(request.only("data_root")).data_root
+        domains = RecordedDomains(content["config"], request.only("data_root"), data_root)
+        # Where and how the old run was executed says nothing about the new one.
+        settings = {
+            name: value for name, value in self.config.plain().items() if FREE not in keys_of(TrainConfig)[name].marks
+        }
+        settings |= {role: domains.section(role) for role in ("source", "target", "labelled") if settings[role]}
+        trainer = {"gradient_clip_val": self.config.trainer.gradient_clip_val}
+        self.settings: dict[str, Any] = settings | {"trainer": trainer, "data_root": domains.root}
+
+    def child(self, *defaults: Override) -> TrainConfig:
+        """The `defaults` replace the parent's settings, and the user's keys replace both."""
+        fresh = [Setting("classes", self.classes), Setting("init", None), Setting("pseudo_labels", None), "guard=0"]
+        config = training_config(self.request, self.settings, [*fresh, *defaults])
+        return replace(config, method_name=None)
