@@ -35,5 +35,5 @@ bench: $(READY) ## Time each path beside the authors' way
 
 gpu-check: $(READY) ## Run the CUDA tests and benchmarks, with no network and no data set
 	$(PYTHON) -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'torch finds no GPU.')"
-	PYTHONPATH=$(CURDIR)/src $(PYTHON) -m pytest --quiet tests/test_cuda.py
-	PYTHONPATH=$(CURDIR)/src $(PYTHON) -m benchmarks swap steps
+	PYTHONPATH=$(CURDIR)/src $(PYTHON) -m pytest --quiet tests/test_cuda.py tests/test_gpu_path.py
+	PYTHONPATH=$(CURDIR)/src $(PYTHON) -m benchmarks swap operators steps default_recipe

@@ -10,9 +10,12 @@ from uda_seg.hardware import choose_precision, describe
 
 from .harness import DEVICE
 from .paths import inference, loading, scaling, start_up, swap
-from .steps import small_steps, steps
+from .steps import default_recipe, operators, small_steps, steps
 
-BENCHMARKS = {each.__name__: each for each in (swap, loading, inference, start_up, scaling, small_steps, steps)}
+BENCHMARKS = {
+    each.__name__: each
+    for each in (swap, loading, inference, start_up, scaling, operators, small_steps, steps, default_recipe)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

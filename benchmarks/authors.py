@@ -69,10 +69,10 @@ class DeepLab(nn.Module):
 
 
 class Training:
-    """One step of `method`. With `tuned`, autocast and channels-last are added, and nothing else."""
+    """One step of `method`. `tuned` adds channels-last and `dtype` autocast, and nothing else."""
 
-    def __init__(self, method, device, tuned=False):
-        self.method, self.device, self.tuned = method, device, tuned
+    def __init__(self, method, device, tuned=False, dtype=None):
+        self.method, self.device, self.dtype = method, device, dtype
         self.layout = torch.channels_last if tuned else torch.contiguous_format
         self.student = DeepLab(4 if method == "fda" else 2).to(device, memory_format=self.layout)
         self.teacher = None if method == "fda" else copy.deepcopy(self.student).requires_grad_(False)
@@ -92,7 +92,7 @@ class Training:
         return loss.item()
 
     def _run(self, network, images):
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.tuned):
+        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype is not None):
             logits, features = network(images.to(self.device, memory_format=self.layout))
         return logits.float(), features
 

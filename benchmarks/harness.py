@@ -35,7 +35,13 @@ def show(name, baseline, ours, unit="s"):
     ratios = [theirs / own for theirs, own in zip(baseline, ours, strict=False)]
     first, second = (statistics.median(each) * (1000 if unit == "ms" else 1) for each in (baseline, ours))
     spread = f" ({min(ratios):.3g}–{max(ratios):.3g})" if len(ratios) > 1 else ""
-    print(f"| {name} | {first:.3g} {unit} | {second:.3g} {unit} | {first / second:.3g}x{spread} |", flush=True)
+    print(
+        f"| {name} | {_rounded(first)} {unit} | {_rounded(second)} {unit} | {first / second:.3g}x{spread} |", flush=True
+    )
+
+
+def _rounded(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def unmeasured(name, reason):

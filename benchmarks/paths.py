@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import itertools
 import os
 import subprocess
 import sys
@@ -29,19 +28,18 @@ def swap(root):
     os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
     from albumentations import FDA
 
-    for size, beta in itertools.product([(512, 1024), (1052, 1914)], [0.01, 0.05, 0.09]):
-        pixels = np.random.default_rng(0).integers(256, size=(2, *size, 3), dtype=np.uint8)
-        host = torch.from_numpy(pixels).permute(0, 3, 1, 2).float().contiguous()
-        source, target = host.to(DEVICE)
-        peer = FDA(beta_limit=(beta, beta), p=1)
-        baselines = {
-            "NumPy": partial(authors.swap, *host.numpy(), beta),
-            "torch": partial(authors.swap, source, target, beta, torch),
-            "albumentations": partial(peer, image=pixels[0], fda_metadata=[pixels[1]]),
-        }
-        *theirs, ours = timings(*baselines.values(), partial(uda_seg.fourier_transfer, source, target, beta), repeats=7)
-        for name, seconds in zip(baselines, theirs, strict=True):
-            show(f"Swap at {size[0]}×{size[1]}, β = {beta}, against {name}", seconds, ours, "ms")
+    size, beta = (512, 1024), 0.05
+    pixels = np.random.default_rng(0).integers(256, size=(2, *size, 3), dtype=np.uint8)
+    host = torch.from_numpy(pixels).permute(0, 3, 1, 2).float().contiguous()
+    source, target = host.to(DEVICE)
+    baselines = {
+        "NumPy": partial(authors.swap, *host.numpy(), beta),
+        "torch": partial(authors.swap, source, target, beta, torch),
+        "albumentations": partial(FDA(beta_limit=(beta, beta), p=1), image=pixels[0], fda_metadata=[pixels[1]]),
+    }
+    *theirs, ours = timings(*baselines.values(), partial(uda_seg.fourier_transfer, source, target, beta), repeats=7)
+    for name, seconds in zip(baselines, theirs, strict=True):
+        show(f"Swap at {size[0]}×{size[1]}, β = {beta}, against {name}", seconds, ours, "ms")
 
 
 def _data(root, shrink):
@@ -172,12 +170,8 @@ def start_up(root):
             process.kill()
 
     imports = partial(subprocess.run, [sys.executable, "-c", "import torch, lightning"], check=True)
-    help = partial(
-        subprocess.run, [sys.executable, "-m", "uda_seg", "train", "--help"], check=True, capture_output=True
-    )
-    baseline, first_step, helped = timings(imports, until_first_step, help, repeats=3)
+    baseline, first_step = timings(imports, until_first_step, repeats=3)
     show("Importing torch and lightning, against command to first step", baseline, first_step)
-    show("The same, against `--help`", baseline, helped)
 
 
 def scaling(root):
@@ -222,9 +216,9 @@ def scaling(root):
         show(f"{name}, on 10x the data (first) against 1x", *timings(*pair, repeats=3))
 
 
-def _command(module, *arguments):
+def _command(function, *arguments):
     with contextlib.redirect_stdout(io.StringIO()):
-        assert module.main(arguments) == 0
+        function(*arguments)
 
 
 @contextlib.contextmanager

@@ -7,12 +7,16 @@ import multiprocessing
 import random
 import resource
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from unittest import mock
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import uda_seg
-from uda_seg.hardware import choose_precision
+from uda_seg.hardware import PRECISIONS, choose_precision, keep_freed_memory
+from uda_seg.methods.acceleration import Acceleration, CastOnce
 from uda_seg.methods.base import Method
 
 from . import authors
@@ -20,7 +24,14 @@ from .harness import DEVICE, clock, draw_frames, show, timings, unmeasured
 
 SHAPES = {"fda": (1, 512, 1024), "dacs": (2, 512, 512), "dap": (2, 512, 512)}
 # On a GPU a turn is ten steps, so that the host may run ahead as it does in training.
-TURNS, STEPS_PER_TURN = (5, 10) if DEVICE.type == "cuda" else (2, 1)
+TURNS, STEPS_PER_TURN = (5, 10) if DEVICE.type == "cuda" else (5, 1)
+DEFAULT = (
+    "experiment=folders",
+    "source=gta5",
+    "target=cityscapes",
+    "method.teacher={start:0,least_steps:0}",
+    "guard=0",
+)
 
 
 class Enough(Exception):
@@ -35,43 +46,47 @@ def _peak_gb():
 
 
 def _theirs(method, shape, tuned):
+    keep_freed_memory()  # as a run of ours does
+    dtype = PRECISIONS[choose_precision(DEVICE)] if tuned else None
     random.seed(0)
     np.random.seed(0)
     torch.backends.cudnn.benchmark = True
-    training, (source, target) = authors.Training(method, DEVICE, tuned), 50 * torch.randn(2, shape[0], 3, *shape[1:])
+    training, (source, target) = (
+        authors.Training(method, DEVICE, tuned, dtype),
+        50 * torch.randn(2, shape[0], 3, *shape[1:]),
+    )
     labels = torch.randint(19, shape)
     [seconds] = timings(lambda: [training.step(source, labels, target) for _ in range(STEPS_PER_TURN)], repeats=TURNS)
     return [each / STEPS_PER_TURN for each in seconds], _peak_gb()
 
 
-def _ours(method, shape, root, *keys):
+def _ours(root, *keys):
     """Through `fit`, so with Lightning, the callbacks and the loading from a warm cache."""
     marks, step = [], Method.training_step
+    skipped = 3 if "trainer.compile=true" in keys else 1  # compiling, and recording CUDA graphs
 
     def marked(self, batch):
         step(self, batch)
         if (batch.step + 1) % STEPS_PER_TURN == 0:
             marks.append(clock())
-        if len(marks) > TURNS:
+        if len(marks) >= TURNS + skipped:
             raise Enough
 
     Method.training_step = marked
+    _fit(root, *keys)
+    return [(end - start) / STEPS_PER_TURN for start, end in itertools.pairwise(marks[skipped - 1 :])], _peak_gb()
+
+
+def _fit(root, *keys):
     keys += (
-        f"experiment={method}_gta",
         f"data_root={root}",
         f"run_dir={root}/run",
         "overwrite=true",
         f"cache.dir={root}",
-    )
-    keys += (
-        f"crop=[{shape[1]},{shape[2]}]",
         "model.pretrained=false",
-        "logger=none",
-        "trainer.enable_progress_bar=false",
     )
     with contextlib.suppress(Enough), contextlib.redirect_stdout(io.StringIO()):
-        uda_seg.fit(*keys, *["prior=random"] * (method == "dap"))
-    return [(end - start) / STEPS_PER_TURN for start, end in itertools.pairwise(marks)], _peak_gb()
+        uda_seg.fit(*keys, "logger=none", "trainer.enable_progress_bar=false")
 
 
 def _alone(function, *arguments):
@@ -80,27 +95,78 @@ def _alone(function, *arguments):
 
 
 def steps(root, shrink=1, methods=tuple(SHAPES)):
+    """The first row of each method is like for like: the baseline gets our precision and channels-last."""
     draw_frames(root, 1)
-    precision, ours = choose_precision(DEVICE), {}
+    precision = choose_precision(DEVICE)
     for method in methods:
         shape = (SHAPES[method][0], *(side // shrink for side in SHAPES[method][1:]))
-        name = f"{method.upper()} step, {shape[0]}+{shape[0]} of {shape[1]}×{shape[2]}"
-        theirs, their_peak = _alone(_theirs, method, shape, False)
-        sides = {precision: _alone(_ours, method, shape, root)}
-        ours[method] = sides[precision][0]
-        if method == "dacs" and shrink == 1 and precision != "32-true":
-            sides["32-true"] = _alone(_ours, method, shape, root, "trainer.precision=32")
-        for label, (seconds, peak) in sides.items():
-            show(f"{name}, {label}", theirs, seconds)
-            if method != "fda" and shrink == 1:
-                show(f"Its peak memory, {label}", [their_peak], [peak], "GB")
+        name = f"{method.upper()} step, {shape[0]}+{shape[0]} of {shape[1]}×{shape[2]}, {precision}"
+        keys = f"experiment={method}_gta", f"crop=[{shape[1]},{shape[2]}]", *["prior=random"] * (method == "dap")
+        (ours, peak), (tuned, tuned_peak) = _alone(_ours, root, *keys), _alone(_theirs, method, shape, True)
+        show(f"{name}, against the same precision and channels-last", tuned, ours)
+        show("Its peak memory", [tuned_peak], [peak], "GB")
+        show(f"{name}, against the authors' float32", _alone(_theirs, method, shape, False)[0], ours)
         if DEVICE.type == "cuda":
-            show(f"{name}, against autocast and channels-last", _alone(_theirs, method, shape, True)[0], ours[method])
-    if "dap" in ours:
-        show("Our DAP step (first) against our DACS step", ours["dap"], ours["dacs"])
-    if DEVICE.type != "cuda" and shrink == 1:
+            show(f"{name}: eager (first) against compiled", ours, _alone(_ours, root, *keys, "trainer.compile=true")[0])
+    if DEVICE.type != "cuda":
         unmeasured("Steps on a GPU", "there is none; `make gpu-check` measures them")
 
 
 def small_steps(root):
-    steps(root, shrink=4, methods=("fda", "dacs"))
+    steps(root, shrink=2, methods=("dacs",))
+
+
+def default_recipe(root):
+    """A self-training step of the default recipe, and predicting with its model."""
+    draw_frames(root, 1)
+    eager = _alone(_ours, root, *DEFAULT)[0]
+    compiled = _alone(_ours, root, *DEFAULT, "trainer.compile=true")[0]
+    show("The default recipe's step: eager (first) against compiled", eager, compiled)
+    model = uda_seg.build_model("dinov2_s_detail", list("ab"), pretrained=False).eval().to(DEVICE)
+    predictor = uda_seg.Predictor([(model, uda_seg.Framing(448))])
+    image = torch.randint(256, (1, 3, 720, 1280), dtype=torch.uint8)
+
+    def predict(dtype):
+        model.autocast = dtype
+        predictor.predict(image)
+
+    plain, mixed = timings(partial(predict, None), partial(predict, PRECISIONS[choose_precision(DEVICE)]))
+    show("Predicting 1280×720 with its model: float32 (first) against `precision=auto`", plain, mixed, "ms")
+
+
+class Counter(TorchDispatchMode):
+    """Counts the operators that would launch a kernel, and the casts among them."""
+
+    def __init__(self):
+        super().__init__()
+        self.operators = self.casts = 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        self.operators += not (operator.is_view or "empty" in operator.__name__ or operator.namespace != "aten")
+        self.casts += operator is torch.ops.aten._to_copy.default
+        return operator(*args, **(kwargs or {}))
+
+
+def _count(root, acceleration, *keys):
+    counter, step = Counter(), Method.training_step
+
+    def counted(self, batch):
+        if batch.step == 0:
+            self.acceleration = acceleration(self._networks)
+        with counter if batch.step == 1 else contextlib.nullcontext():
+            step(self, batch)
+        if batch.step == 1:
+            raise Enough
+
+    with mock.patch.object(Method, "training_step", counted):
+        _fit(root, *keys, "trainer.precision=bf16-mixed", "crop=[28,28]", "batch_size=2")
+    return counter
+
+
+def operators(root):
+    """The counts do not depend on the crop, nor, but for a few kernels, on the device."""
+    draw_frames(root, 1, shrink=8)
+    for name, keys in {"DACS step": ["experiment=dacs_gta"], "The default recipe's step": DEFAULT}.items():
+        plain, ours = (_count(root, acceleration, *keys) for acceleration in (lambda _: Acceleration(), CastOnce))
+        show(f"{name}: operators, against plain autocast", [plain.operators], [ours.operators], "")
+        show("The casts among them", [plain.casts], [ours.casts], "")

@@ -23,7 +23,7 @@ def contents(folder):
 @pytest.fixture
 def run(trained, tmp_path):
     """A finished run with snapshots, pictures and W&B's files, and a user's files among them."""
-    folder = shutil.copytree(trained, tmp_path / "run")
+    folder = shutil.copytree(trained, tmp_path / "run", symlinks=True)
     for name in MINE:
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text("mine")

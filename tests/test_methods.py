@@ -22,8 +22,10 @@ from uda_seg import (
     Supervision,
 )
 from uda_seg.data.synthetic import CLASSES
+from uda_seg.methods.parts import ColourMatching
 from uda_seg.methods.passes import Pass
 from uda_seg.models.segmenter import Output
+from uda_seg.ops.draws import Draws
 from uda_seg.self_training.denoising import PrototypeDenoising
 from uda_seg.store import checkpoint
 from uda_seg.training.building import build_data
@@ -241,7 +243,10 @@ def class_means(embedding, logits):
 def test_prodas_first_stage(model, data, trained, streets, tmp_path):
     data = data(stored_labels(trained, streets, tmp_path, "soft"))
     student, teacher = copy.deepcopy(model).double(), copy.deepcopy(model).double().requires_grad_(False)
-    [(batch, _, logged)] = run(method := uda_seg.ProDA(model, prototype_momentum=0.9), data, steps=1)
+    plain_sgd = Optimization("sgd", LR, head_scale=1, weight_decay=0)
+    [(batch, _, logged)] = run(
+        method := uda_seg.ProDA(model, prototype_momentum=0.9, optimization=plain_sgd), data, steps=1
+    )
     target = batch.target
 
     images = torch.tensor(np.stack([data.target_pool.image(each) for each in data.target_pool.samples])).permute(
@@ -274,6 +279,11 @@ def test_prodas_first_stage(model, data, trained, streets, tmp_path):
     assert {key: logged[f"loss/{key}"] for key in losses} == pytest.approx(
         {k: v.item() for k, v in losses.items()}, rel=2e-3
     )
+    (ce(up(student(batch.source.images.double()).logits), batch.source.labels) + sum(losses.values())).backward()
+    pairs = list(zip(student.parameters(), method.model.parameters(), strict=True))
+    gradient = torch.cat([before.grad.flatten() for before, _ in pairs])
+    update = torch.cat([(before - after).flatten() for before, after in pairs])
+    assert (update - LR * gradient).norm() < 2e-3 * LR * gradient.norm()
     moved = prototypes.clone()
     for k, mean in class_means(embedding, logits):
         moved[k] = 0.9 * moved[k] + 0.1 * mean
@@ -364,6 +374,84 @@ def test_the_prototype_vote_corrects_a_wide_class_and_leaves_a_thin_one_alone(wi
     labels = refined(refiners, torch.stack([1 - believed, believed], dim=1), features, 30)
     wrong = (labels != (stripes if corrected else believed > 0.5)).float().mean()
     assert wrong < 0.05 if corrected else wrong == 0
+
+
+def test_the_vote_by_doubt_equals_its_equation():
+    probabilities, features = (3 * torch.randn(2, 3, 8, 8)).softmax(1).double(), torch.randn(2, 5, 4, 4).double()
+    seen = Seen(None, features, torch.ones(2, 8, 8, dtype=torch.bool), probabilities)
+    found = PrototypeVote("abc", 5, weight=7).double()(probabilities, seen)
+
+    shares, cells = (maps.permute(0, 2, 3, 1).flatten(0, 2) for maps in (F.avg_pool2d(probabilities, 2), features))
+    directions = F.normalize(cells - cells.mean(0))
+    votes = -torch.cdist(directions, shares.T @ directions / shares.sum(0)[:, None]).square() / 2
+    doubt = torch.stack([(each * (1 - each)).sum() / each.sum() for each in probabilities.unbind(1)])
+    votes = doubt * (votes - (shares * doubt * votes).sum(1, True) / (shares * doubt).sum(1, True))
+    wanted = probabilities * up(7 * votes.view(2, 4, 4, 3).permute(0, 3, 1, 2), (8, 8)).exp()
+    torch.testing.assert_close(found, wanted / wanted.sum(1, True))
+
+
+def test_the_vote_by_doubt_does_not_widen_a_line_that_the_teacher_is_sure_of():
+    line = torch.zeros(1, 64, 64).index_fill_(2, torch.arange(4, 14), 1)  # wide enough to pass for a wide class
+    features = F.max_pool2d(line, 16)[:, None] * torch.randn(96, 1, 1)
+    probabilities = torch.stack([0.998 - 0.948 * line, 0.002 + 0.948 * line], dim=1)
+    areas = {
+        by: refined([PrototypeVote("ab", 96, by=by)], probabilities, features, 1).sum() for by in ("doubt", "width")
+    }
+    assert areas["doubt"] == line.sum() < 0.8 * areas["width"]
+
+
+def test_colour_matching_gives_the_source_the_targets_means_and_contrast(data):
+    batch = data("batch_size=4").stream().batch(0)
+    source, target = batch.source.images.float(), batch.target._replace(images=batch.target.images // 4 + 90)
+    matched = ColourMatching(1)(source, target, Draws(0, 0, range(4), source.device))
+    found, wanted = (torch.stack(torch.std_mean(each, (2, 3))).mean(1) for each in (matched, target.images.float()))
+    torch.testing.assert_close(found, wanted)
+    half = ColourMatching(0.5)(source, target, Draws(0, 0, range(4), source.device))
+    assert {(torch.equal(a, b), torch.equal(a, c)) for a, b, c in zip(half, source, matched, strict=True)} == {
+        (True, False),
+        (False, True),
+    }
+
+
+@pytest.mark.parametrize(("dimension", "length"), [(8, 1), (256, 1), (256, 100)])
+def test_the_normalised_prior_loss_is_a_cosine_whatever_the_dimension_and_length(dimension, length):
+    table, labels = length * torch.randn(4, 7), torch.randint(4, (2, 5, 6)).to(torch.uint8)
+    loss = PriorLoss(table, dimension, dimension=dimension)
+    nn.init.dirac_(loss.visual.weight), nn.init.zeros_(loss.visual.bias)
+    centred = F.normalize(table.double() - table.double().mean(0))
+    torch.testing.assert_close(loss.class_vectors() @ loss.class_vectors().T, (centred @ centred.T).float())
+
+    own, other = (loss.class_vectors()[each.long()].permute(0, 3, 1, 2) for each in (labels, (labels + 1) % 4))
+    cosines = (centred[labels.long()] * centred[(labels.long() + 1) % 4]).sum(-1)
+    for features, wanted, explained in [
+        (5 * own, 0, 1),
+        (other, 2 - 2 * cosines.mean(), cosines.clamp(min=0).square().mean()),
+    ]:
+        seen = Pass(
+            "source", slice(0, 2), features, Output(features, features, features), False, Supervision(labels, labels)
+        )
+        assert (loss(seen).item(), loss.statistics()["explained"]) == pytest.approx(
+            (float(wanted), float(explained)), abs=1e-5
+        )
+
+
+def test_a_learned_projection_cannot_merge_two_classes():
+    loss = PriorLoss(torch.eye(4), 3, dimension=4, projection="learned")
+    start, optimizer = F.pdist(loss.class_vectors())[0].item(), torch.optim.Adam([loss.stretch], 1)
+    for _ in range(50):
+        optimizer.zero_grad()
+        (distance := F.pdist(loss.class_vectors())[0]).backward()
+        optimizer.step()
+    assert start / 4 < distance < 0.95 * start
+
+
+def test_the_student(model, data, trained, streets, tmp_path):
+    def plain(student, teacher, batch, draws):
+        logits = up(student(torch.cat([batch.source.images, batch.target.images]).double()).logits)
+        return ce(logits, torch.cat([batch.source.labels, batch.target.hard_labels]))
+
+    labels = stored_labels(trained, streets, tmp_path, "class_balanced")
+    assert_trains_as(uda_seg.Student(model, optimization=SGD), data(labels), plain)
 
 
 def test_a_mirrored_teacher_labels_the_mirror_image_alike(model, data):

@@ -6,8 +6,10 @@
   download   fetch weights and word vectors for offline use
   evaluate   score a checkpoint or an ensemble
   suggest    pick the target images to label
+  finetune   go on training with a few labelled target images
   compare    tell which of two models is better
   predict    write masks for images and videos
+  distill    train a small, fast student of a model
   export     write an ONNX file
   select     flag runs that have gone astray, without labels
   analyze    show how confusable classes overlap

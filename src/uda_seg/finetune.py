@@ -10,20 +10,17 @@ in labelled.label_map=. The other keys are those of `train`.
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from uda_seg.config.command import command, execute
 from uda_seg.config.overrides import Request
 from uda_seg.keys import Supplied
 
-if TYPE_CHECKING:
-    from uda_seg.training.outcome import RunResult
-
 
 @command
 def finetune(
     *, checkpoint: str | Path, images: str | Path, labels: str | Path, train_keys: Supplied[Request]
-) -> "RunResult":
+) -> dict[str, Any]:
     """Returns the content of the new run's `metrics.json`."""
     from uda_seg.pipelines.finetuning import finetuning_config
     from uda_seg.training.run import train

@@ -11,18 +11,15 @@ for ImageNet's weights. The keys of `train` reach every stage that does not set 
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 from uda_seg.config.command import command, execute
 from uda_seg.config.overrides import Request
 from uda_seg.keys import Supplied
 
-if TYPE_CHECKING:
-    from uda_seg.pipelines.pipeline import PipelineResult
-
 
 @command
-def pipeline(*, train_keys: Supplied[Request]) -> "PipelineResult":
+def pipeline(*, train_keys: Supplied[Request]) -> dict[str, Any]:
     """Runs as `uda-seg pipeline` does, and returns each stage's state and score."""
     from uda_seg.pipelines.configs import pipeline_config
     from uda_seg.pipelines.pipeline import Pipeline

@@ -13,18 +13,15 @@ batch_size= crop=[H,W] seed= checkpoint_every= trainer.max_steps= logger.mode=on
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 from uda_seg.config.command import command, execute
 from uda_seg.config.overrides import Request
 from uda_seg.keys import Supplied
 
-if TYPE_CHECKING:
-    from uda_seg.training.outcome import RunResult
-
 
 @command
-def fit(*, train_keys: Supplied[Request]) -> "RunResult":
+def fit(*, train_keys: Supplied[Request]) -> dict[str, Any]:
     """Trains as `uda-seg train` does, and returns the content of `metrics.json`."""
     from uda_seg.config.training import training_config
     from uda_seg.training.run import train

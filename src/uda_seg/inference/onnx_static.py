@@ -3,7 +3,6 @@
 Few runtimes can resize with antialiasing, but at a known size any resize is a product with constant matrices.
 """
 
-
 import onnx
 import torch
 from torch import Tensor, nn

@@ -20,7 +20,9 @@ PIXELS_AT_ONCE = 2**24
 def confusion_of(predicted: Tensor, labels: Tensor, classes: int) -> Tensor:
     """Pixel counts (true class, predicted class) in int64. Labels of 255 are ignored."""
     counts = torch.zeros(classes**2, dtype=torch.long, device=labels.device)
-    for ours, truth in zip(predicted.flatten().split(PIXELS_AT_ONCE), labels.flatten().split(PIXELS_AT_ONCE), strict=True):
+    for ours, truth in zip(
+        predicted.flatten().split(PIXELS_AT_ONCE), labels.flatten().split(PIXELS_AT_ONCE), strict=True
+    ):
         pairs = truth.int().mul(classes).add_(ours)
         counts += torch.bincount(pairs, minlength=classes**2)[: classes**2]
     return counts.view(classes, classes)

@@ -61,7 +61,10 @@ def upsampled_argmax(scores: Tensor, size: Sequence[int], align_corners: bool) -
     interpolated only below pixels whose winner differs from that of the next row.
     """
     labels = scores.new_empty(len(scores), *size, dtype=torch.uint8)
-    for band, wide, (above, _), share in _bands(scores, size, align_corners, 16 * BAND_ELEMENTS):
+    for band, wide, (above, below), share in _bands(scores, size, align_corners, 16 * BAND_ELEMENTS):
+        if not scores.is_cpu:  # finding those pixels would make the host wait for a GPU
+            labels[:, band] = wide[:, above].lerp_(wide[:, below], share[:, None, None]).max(-1).indices
+            continue
         for image, rows in enumerate(wide):
             labels[image, band] = _argmax_between_rows(rows, above, share)
     return labels

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from uda_seg.files import digest, read_json, write_json
 from uda_seg.pipelines.configs import PipelineConfig
 from uda_seg.pipelines.needs import DATA_KEYS, check_needs, signature
 from uda_seg.pipelines.stages import Stage
+from uda_seg.reporting.results import Result
 from uda_seg.reporting.tables import table
 from uda_seg.store import checkpoint
 from uda_seg.store.run_folder import RunFolder
@@ -31,16 +31,6 @@ from uda_seg.training.sizing import resolve_auto
 FIX = "Pass its settings and data again, choose another run_dir, or pass overwrite=true to redo what has changed."
 
 
-class PipelineResult(dict[str, Mapping[str, Any]]):
-    """Each stage's `kind`, `state` and `miou`, which print as a table."""
-
-    def __str__(self) -> str:
-        return table([(name, *row.values()) for name, row in self.items()], ["stage", "kind", "state", "mIoU"])
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{escape(str(self))}</pre>"
-
-
 class Pipeline:
     """A finished stage is skipped, a broken one resumed, and one whose settings or inputs have changed refused."""
 
@@ -49,7 +39,7 @@ class Pipeline:
         self.only, self.overwrite = config.only, config.overwrite
         self.fingerprints: dict[str, Provenance] = {}
 
-    def run(self) -> PipelineResult:
+    def run(self) -> Result:
         self.device = launch(next(iter(self.asked.values())).trainer)
         with heartbeat():
             waiting = distributed.on_rank_zero(self._plan)
@@ -128,18 +118,19 @@ class Pipeline:
             stage.run(config, device)
             distributed.on_rank_zero(finish)
 
-    def _conclude(self, ran: list[str]) -> PipelineResult:
-        result, scores = PipelineResult(), {}
+    def _conclude(self, ran: list[str]) -> Result:
+        rows, scores = {}, {}
         for name, stage in self.stages.items():
             finished = bool((stage.read_record() or {}).get("output"))
             scores[name] = RunFolder(stage.folder).read_metrics() if finished else {}
             state = "ran" if name in ran else "kept" if finished else "waiting"
-            result[name] = {"kind": stage.do, "state": state, "miou": scores[name].get("miou")}
-        print(f"\n{result}\n\nThe stages are in {self.root}")
+            rows[name] = {"kind": stage.do, "state": state, "miou": scores[name].get("miou")}
+        text = table([(name, *row.values()) for name, row in rows.items()], ["stage", "kind", "state", "mIoU"])
+        print(f"\n{text}\n\nThe stages are in {self.root}")
         if last := scores[name]:
             of_stages = {name: each.get("miou") for name, each in scores.items() if each}
             write_json(RunFolder(self.root).metrics, last | {"stages": of_stages})
-        return result
+        return Result(rows, text)
 
 
 def _require_own_folder(root: Path) -> None:

@@ -1,11 +1,10 @@
 """What a run says about itself, at its start and at its end."""
 
 from contextlib import suppress
-from html import escape
-from pathlib import Path
-from typing import Any
+from functools import partial
 
 import torch
+from PIL import Image
 
 from uda_seg import distributed
 from uda_seg.config.schema import TrainConfig
@@ -19,35 +18,28 @@ from uda_seg.methods.base import Method
 from uda_seg.ops.fourier import window_radii
 from uda_seg.ops.schedules import Constant
 from uda_seg.reporting.loggers import History, Wandb
+from uda_seg.reporting.results import Result
 from uda_seg.reporting.sheets import prediction_sheet, save
 from uda_seg.reporting.tables import score_table, table
 from uda_seg.store.run_folder import RunFolder
 from uda_seg.training.target_monitor import TargetMonitor
 
 
-class RunResult(dict[str, Any]):
-    """The content of `metrics.json`, which prints as a table. `run_dir` is the run's folder."""
-
-    def __init__(self, metrics: Metrics, run_dir: Path) -> None:
-        super().__init__(metrics)
-        self.run_dir = run_dir
-
-    def __str__(self) -> str:
-        parts = []
-        if "source" in self:
-            parts.append(score_table(self["source"], "IoU on the held-back source"))
-        if self["iou"]:
-            parts.append(score_table(self, "IoU on the target"))
-        titles = {"predicted_share_before": "% of the target before adapting", "predicted_share": "% as predicted now"}
-        if columns := {title: self[key] for key, title in titles.items() if key in self}:
-            rows = [(name, *(100 * shares[name] for shares in columns.values())) for name in self["predicted_share"]]
-            parts.append(table(rows, ["class", *columns], 2))
-        if not self["iou"]:
-            parts.append(f"The target has no labels, so it has no score. Look at {RunFolder(self.run_dir).pictures}")
-        return "\n\n".join([*parts, *(f"ALARM. {alarm}" for alarm in self.get("alarms", ()))])
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{escape(str(self))}</pre>"
+def describe(metrics: Metrics, folder: RunFolder) -> str:
+    parts = []
+    if "source" in metrics:
+        parts.append(score_table(metrics["source"], "IoU on the held-back source"))
+    if metrics["iou"]:
+        parts.append(score_table(metrics, "IoU on the target"))
+    titles = {"predicted_share_before": "% of the target before adapting", "predicted_share": "% as predicted now"}
+    if columns := {title: metrics[key] for key, title in titles.items() if key in metrics}:
+        rows = [(name, *(100 * shares[name] for shares in columns.values())) for name in metrics["predicted_share"]]
+        parts.append(table(rows, ["class", *columns], 2))
+    if not metrics["iou"]:
+        parts.append(
+            f"The target has no labels, so it has no score. Look at {folder.pictures}, and see `uda-seg suggest`."
+        )
+    return "\n\n".join([*parts, *(f"ALARM. {alarm}" for alarm in metrics["alarms"]), f"The model is {folder.last}"])
 
 
 def say(text: str) -> None:
@@ -83,7 +75,7 @@ def conclude(
     monitor: TargetMonitor,
     wandb: Wandb | None,
     step: int,
-) -> RunResult:
+) -> Result:
     """Scores the saved checkpoint exactly as `evaluate` would."""
     predictor = load(folder.last, device)
     metrics: Metrics = score(predictor, data.validation, data.source.means) | {"step": step}
@@ -106,6 +98,6 @@ def conclude(
         write_json(folder.metrics, metrics)
         return metrics
 
-    result = RunResult(distributed.on_rank_zero(record), folder.path)
-    say(f"\n{result}\n\nThe model is {folder.last}")
-    return result
+    metrics = distributed.on_rank_zero(record)
+    say(f"\n{(text := describe(metrics, folder))}")
+    return Result(metrics, text, partial(Image.open, folder.predictions) if folder.predictions.exists() else None)

@@ -16,13 +16,14 @@ from uda_seg.hardware import describe
 from uda_seg.methods.base import Method
 from uda_seg.reporting.loggers import Wandb
 from uda_seg.reporting.monitor import Pictures, Throughput
+from uda_seg.reporting.results import Result
 from uda_seg.store import checkpoint
 from uda_seg.store.replacing import replacing
 from uda_seg.store.run_folder import RunFolder, new_run_dir
 from uda_seg.training.building import build_data, build_method
 from uda_seg.training.heartbeat import heartbeat
 from uda_seg.training.launch import launch
-from uda_seg.training.outcome import RunResult, conclude, say, summary
+from uda_seg.training.outcome import conclude, say, summary
 from uda_seg.training.preflight import require_inputs_elsewhere, try_sizes
 from uda_seg.training.provenance import Provenance, continued, digests, provenance
 from uda_seg.training.resuming import as_it_began, recorded_data, require_same_data
@@ -32,7 +33,7 @@ from uda_seg.training.target_monitor import TargetMonitor
 from uda_seg.training.trainer import build_trainer, explaining_failures
 
 
-def train(config: TrainConfig) -> RunResult:
+def train(config: TrainConfig) -> Result:
     device = launch(config.trainer)
     with heartbeat():
         return Run.prepare(named_run(config), device).execute()
@@ -80,7 +81,7 @@ class Run:
             require_same_data(before, now, config, str(folder.last))
         return cls(config, device, folder, data, method, continued(before, now) if before else now, bool(resumed))
 
-    def execute(self) -> RunResult:
+    def execute(self) -> Result:
         config, folder, method = self.config, self.folder, self.method
         weights = {folder.snapshot(step): step for step in self.watched_steps[:-1]}
         if self.adaptation_start:
