@@ -87,10 +87,10 @@ def test_each_kind_of_tiff_gives_the_picture(tmp_path, kind):
 
 def test_missing_floats_are_black_and_leave_the_range_alone(tmp_path):
     values = np.linspace(-20, 40, 2304, dtype=np.float32).reshape(SIZE)
-    values[0, :3] = np.nan, -3.4e38, -9999
+    values[:, :3] = np.nan, -3.4e38, -9999
     tifffile.imwrite(tmp_path / "a.tif", values)
     assert find_intensity([tmp_path / "a.tif"]) == pytest.approx((-20, 40), abs=4)
-    assert not read_image(tmp_path / "a.tif")[0, :3].any()
+    assert not read_image(tmp_path / "a.tif")[:, :3].any()
 
 
 @pytest.mark.parametrize(
