@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image, ImageOps
+from torch.utils.data import DataLoader
 
 from uda_seg import AdaptationDataModule, Domain, Framing, UserError
 from uda_seg.data.domain import samples_of, upgraded_domain
@@ -139,6 +140,13 @@ def test_any_frame_of_a_clip_is_found_by_its_number(tmp_path, extension):
     assert [round(frame.mean() / 6) for frame in streamed] == list(range(40)) and count_frames(path) == 40
     for index in (0, 1, 11, 12, 13, 23, 39):
         np.testing.assert_array_equal(read_image(path, frame=index), streamed[index])
+
+
+def test_a_loaders_worker_reads_frames_after_its_parent_has(tmp_path):
+    path = write_video(tmp_path / "a.mp4", [RGB] * 2)
+    frame = read_image(path, frame=1)
+    loader = DataLoader([1], None, collate_fn=lambda index: read_image(path, frame=index), num_workers=1, timeout=20)
+    np.testing.assert_array_equal(next(iter(loader)), frame)
 
 
 def test_a_phones_rotation_is_applied(tmp_path):

@@ -51,7 +51,7 @@ def probe(path: Path) -> Clip:
 def stream_values(path: Path) -> Iterator[Values]:
     """Each frame in turn. Only a few are in memory at a time."""
     with _opened(path) as (container, stream):
-        stream.thread_type = "AUTO"
+        stream.thread_type, stream.thread_count = "AUTO", 0
         for frame in container.decode(stream):
             yield _upright(frame, stream)
 
@@ -81,7 +81,11 @@ def _is_deep(stream: "VideoStream") -> bool:
 
 
 def _upright(frame: "VideoFrame", stream: "VideoStream") -> Values:
-    values = frame.to_ndarray(format="gray16le" if _is_deep(stream) else "rgb24")
+    from av.video.reformatter import VideoReformatter
+
+    # PyAV's shared converter keeps threads, for which a loader's forked worker would wait for ever.
+    layout = "gray16le" if _is_deep(stream) else "rgb24"
+    values = VideoReformatter().reformat(frame, format=layout, threads=1).to_ndarray()
     return np.rot90(values, round(frame.rotation / 90))
 
 
@@ -93,6 +97,7 @@ def _opened(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
         with av.open(str(path.absolute()), metadata_errors="replace") as container:
             if not container.streams.video:
                 raise UserError(f"{path} holds no video. Replace or remove it.")
+            container.streams.video[0].thread_count = 1
             yield container, container.streams.video[0]
     except av.FFmpegError as error:
         raise UserError(f"{path} cannot be read as a video ({error.strerror}). Replace or remove it.") from error
