@@ -21,6 +21,7 @@ from uda_seg import (
 )
 from uda_seg.data.domain import samples_of, upgraded_domain
 from uda_seg.data.fingerprint import fingerprint
+from uda_seg.files import digest
 from uda_seg.models.weights import weights_file
 from uda_seg.priors.tables import cached
 from uda_seg.reporting.findings import contact_sheet
@@ -223,6 +224,13 @@ def test_a_few_photographs_beside_the_renders_are_all_trained_on(source, real, t
     for section, held in ((keys, [1, 0]), (upgraded_domain(keys), [1, 1])):
         data = verified(Domain(**section, hold_back=0.05), Domain(images=real))
         assert [len(samples) for _, samples in data.source_split] == held
+
+
+def test_a_listing_has_the_fingerprint_that_a_stored_stage_records(source):
+    source.include = "1?.png"
+    files = [*source.images.glob("1?.png")], [*source.labels.iterdir()]
+    wanted = digest([(path.name, path.stat().st_size) for paths in files for path in sorted(paths)])
+    assert source.list_labelled()[0].fingerprint == wanted
 
 
 def test_caches_are_optional_and_the_hubs_is_named(source, real, tmp_path, monkeypatch):

@@ -139,7 +139,8 @@ def _without_originals(files: list[File]) -> list[File]:
 def _no_images(domain: DomainKeys, path: Path, files: list[File], labelled: bool) -> UserError:
     if labelled and any(video.is_video(file.path) for file in files):
         return UserError(
-            f"{path} holds video, and labels pair only with still images. Save the labelled frames as images."
+            f"{path} holds video, and labels pair only with still images. "
+            "Save the labelled frames as images, which for a target are its val_images."
         )
     kinds = sorted({file.extension for file in files} - images.EXTENSIONS - video.EXTENSIONS - {""})
     if path.is_file() and kinds:

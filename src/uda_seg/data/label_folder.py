@@ -43,7 +43,6 @@ def list_labelled(domain: DomainKeys, images: Path, labels: Path, include: Patte
         listing.faults += sample.annotation.faults(ignored) if sample.annotation else []
 
     used = {str(sample.label) for sample in listing.samples}
-    listing.files = [*listing.files, *(file for file in files if file.path in used)]
     listing.passed_over = _passed_over([*listing.passed_over, *files], folder, used)
     return listing
 
@@ -119,6 +118,7 @@ def _record(folder: ImageFolder, pairing: Pairing) -> None:
 def _from_masks(domain: DomainKeys, folder: ImageFolder, labels: Path, masks: list[File]) -> list[Sample]:
     pairing = _pair(domain, folder, labels, masks)
     _record(folder, pairing)
+    folder.listing.files = [*folder.listing.files, *masks]
     folder.listing.faults += empty_files(mask for _, mask in pairing.pairs)
     legends: dict[str, Legend] = {}
     samples = []

@@ -62,7 +62,7 @@ class Listing:
 
     @property
     def fingerprint(self) -> str:
-        """Of the names and sizes, so it survives a copy to another disk."""
+        """Of the names and sizes of the images and of all masks, as a format-1 stage records it."""
         return digest([(file.name, file.size) for file in self.files])
 
 

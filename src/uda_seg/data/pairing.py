@@ -61,7 +61,8 @@ def pair(
     candidates, owners, found = defaultdict(list), dict[File, str](), Pairing()
     for label in labels:
         candidates[theirs.key(label)].append(label)
-    extension = labels[0].extension if labels else ".png"
+    extension = labels[0].extension
+    some_pair = any(image.name in candidates or ours.key(image) in candidates for image in images)
     for image in images:
         match candidates.get(image.name) or candidates.get(ours.key(image), []):
             case [label] if label in owners:
@@ -73,7 +74,7 @@ def pair(
                 found.pairs.append((image, label))
             case []:
                 expected = folder / f"{theirs.name(ours.key(image))}{extension}"
-                found.faults.append(_no_label(image, expected, labels if not found.pairs else []))
+                found.faults.append(_no_label(image, expected) if some_pair else _no_rule(image, labels[0]))
             case [first, second, *_]:
                 found.faults.append(
                     f"{image.path} has two masks, {first.path} and {second.path}. "
@@ -112,11 +113,16 @@ def _possible(files: list[File], given: Affixes) -> list[Affixes]:
     ]
 
 
-def _no_label(image: File, expected: Path, unpaired: list[File]) -> str:
+def _no_label(image: File, expected: Path) -> str:
     fix = "Add it (an empty one if the image shows no objects)" if expected.suffix == ".txt" else "Add it"
-    if unpaired:
-        fix += f", say how names such as {unpaired[0].name} differ with label_prefix and label_suffix"
     return f"{image.path} has no label: there is no {expected} or the like. {fix}, or list the image under exclude."
+
+
+def _no_rule(image: File, label: File) -> str:
+    return (
+        f"{image.path} has no label, and no image is named as {label.path} or the labels beside it are. "
+        "Say how names differ with image_prefix, image_suffix, label_prefix and label_suffix."
+    )
 
 
 def _base(file: File) -> str:
