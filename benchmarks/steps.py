@@ -29,7 +29,7 @@ DEFAULT = (
     "experiment=folders",
     "source=gta5",
     "target=cityscapes",
-    "method.teacher={start:0,least_steps:0}",
+    "method.teacher.start=0",
     "guard=0",
 )
 

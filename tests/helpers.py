@@ -120,7 +120,7 @@ def method_keys(name, trained, streets, folder):
     """The overrides that run a method on the demo's data."""
     keys = [f"method={name}"]
     if name == "rare_mix":
-        keys.append("method.teacher.least_steps=0")
+        keys.append("method.teacher.start=0.3")
     if name == "dap":
         keys += ["prior=one_hot", "prior.projection=learned", "beta=random"]
     if name in ("fda_self_training", "distillation", "student"):

@@ -49,7 +49,7 @@ class Operators(TorchDispatchMode):
 
 @pytest.fixture
 def fake_cuda(monkeypatch):
-    """Its context gives a function that moves modules and tensors to a GPU that is not there. Reading a value of one raises."""
+    """Its context gives a function that moves things to a GPU that is not there. Reading a value then raises."""
 
     def faked(tensor):
         return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cuda")

@@ -54,7 +54,6 @@ OTHER = {
     "method.mentor": "nowhere",
     "method.teacher.momentum": 0.1,
     "method.teacher.start": 0.9,
-    "method.teacher.least_steps": 3,
     "method.confidence.minimum": 0.6,
     "method.distortion.blur_chance": 0.0,
     "method.distortion.jitter_chance": 0.0,

@@ -18,8 +18,12 @@ from .helpers import config_of
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# The default recipe takes minutes, so the manual's run of it is cut short.
-SHORTENED = "uda-seg train model=tiny trainer.max_steps=3 source.size=112 experiment=folders"
+# The default recipe takes minutes, so the manual's runs are cut short.
+SHORTENED = {
+    "uda-seg train experiment=folders": "model=tiny trainer.max_steps=3 source.size=112",
+    "uda-seg finetune": "trainer.max_steps=2",
+    "uda-seg distill": "model=tiny trainer.max_steps=2",
+}
 
 
 def shell(script, bin=BIN):
@@ -38,7 +42,7 @@ def follow(page, bin=BIN):
             Path(name).parent.mkdir(parents=True, exist_ok=True)
             Path(name).write_text(code)
         elif language == "bash":
-            shell(code.replace("uda-seg train experiment=folders", SHORTENED), bin)
+            shell(re.sub("|".join(SHORTENED), lambda start: f"{start[0]} {SHORTENED[start[0]]}", code), bin)
         elif language == "python":
             Path("block.py").write_text(code)
             shell("python block.py", bin)
@@ -77,6 +81,7 @@ def test_the_manual_from_the_wheel_in_a_new_environment(tmp_path):
         follow(page, bin)
     assert len(list(Path("predictions/masks").iterdir())) == 25
     assert "loss/mixed_auxiliary" in next(Path("runs/first").glob("*/history.jsonl")).read_text()
+    assert "loss/target" in next(Path("runs/second").glob("*/history.jsonl")).read_text()
 
 
 @pytest.mark.slow

@@ -131,7 +131,7 @@ def test_the_default_recipe_on_two_slurm_tasks_of_one_device_equals_one_process(
         f"target.images={streets}/real/rgb",
     )
     keys = ("experiment=folders", *folders, f"classes=[{','.join(CLASSES)}]", *QUICK, *moving, "model=tiny")
-    keys += ("source.size=96", "crop=[64,64]", "trainer.max_steps=8", "method.teacher.least_steps=0", "guard=100")
+    keys += ("source.size=96", "crop=[64,64]", "trainer.max_steps=8", "method.teacher.start=0.55", "guard=100")
     fit(*keys, "run_dir=one")
     for task in slurm_tasks(*keys, "run_dir=two", GLOO_SOCKET_IFNAME="lo"):
         finish(task)
@@ -173,7 +173,8 @@ heartbeat.BEAT_SECONDS = 0.1
 dist.init_process_group("gloo", "tcp://127.0.0.1:" + sys.argv[2], world_size=2, rank=int(sys.argv[1]))
 dist.new_group = None  # the hosts need no group of their own
 with heartbeat.heartbeat():
-    assert distributed.all_gather(bytes([dist.get_rank()]) * 9_000_000) == [bytes([each]) * 9_000_000 for each in (0, 1)]
+    messages = [bytes([each]) * 9_000_000 for each in (0, 1)]
+    assert distributed.all_gather(messages[dist.get_rank()]) == messages
     time.sleep(1000) if dist.get_rank() == 0 else 1 / 0
 """
     port, piped = str(free_port()), {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}

@@ -65,11 +65,12 @@ def test_a_doubtful_class_may_move_further_than_a_sure_one():
     assert runaways(before, [0.9, 0.6, 0.97, 0.9, 0.0], now, 1.5) == [0, 2]
 
 
-def test_a_run_too_short_for_its_teacher_trains_on_the_source_alone(streets):
-    fit(*tiny(streets, "short", "method=rare_mix"))
-    fit(*tiny(streets, "twin", "method=source_only"))
-    short, twin = (saved(run)["state_dict"] for run in ("short", "twin"))
-    assert all(torch.equal(short[name], twin[name]) for name in twin)
+def test_the_default_teacher_waits_until_it_has_had_time_to_learn():
+    teacher = uda_seg.MeanTeacher(start="auto")
+    starts = {
+        steps: [teacher.has_started(step, steps) for step in range(steps)].index(True) for steps in (40, 300, 600)
+    }
+    assert starts == {40: 39, 300: 200, 600: 330}
 
 
 def few(streets, folder, *names, change=lambda labels: labels):

@@ -8,7 +8,7 @@ defaults:
 method:
   _target_: uda_seg.methods.dacs.DACS
   paste: smallest
-  teacher: {start: 0.55, least_steps: 200, momentum: 0.98}
+  teacher: {start: auto, momentum: 0.98}
   refiners:
     prototypes: {_target_: uda_seg.PrototypeVote}
   confidence: {threshold: 0, minimum: 0.95}

@@ -138,7 +138,7 @@ def _adapter(annotation: Any) -> pydantic.TypeAdapter[Any]:
 
 
 def _in_words(key: Key) -> str:
-    words = []
+    words: list[str] = []
     for option in key.options:
         origin = get_origin(option)
         if origin is Literal:

@@ -41,6 +41,11 @@ class Parent:
 
     def child(self, *defaults: Override) -> TrainConfig:
         """The `defaults` replace the parent's settings, and the user's keys replace both."""
-        fresh = [Setting("classes", self.classes), Setting("init", None), Setting("pseudo_labels", None), "guard=0"]
+        fresh: list[Override] = [
+            Setting("classes", self.classes),
+            Setting("init", None),
+            Setting("pseudo_labels", None),
+            "guard=0",
+        ]
         config = training_config(self.request, self.settings, [*fresh, *defaults])
         return replace(config, method_name=None)

@@ -15,7 +15,8 @@ def recipe(config: Mapping[str, Any]) -> dict[str, Any]:
     """The deciding keys of a plain config, dotted. Of a path it keeps only whether there is one."""
     with suppress(UserError):  # a report may show a run whose parts are not installed here
         config = complete(SCHEMA, config)
-    kept, free = {}, []
+    kept: dict[str, Any] = {}
+    free = []
     for name, key, value, _, is_section in entries(SCHEMA, config):
         if FREE in key.marks:
             free.append(name)

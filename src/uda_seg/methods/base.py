@@ -284,17 +284,9 @@ class Method(LightningModule):
 
     def _step(self) -> None:
         scaler = getattr(self.trainer.precision_plugin, "scaler", None)
-        parameters = [
-            [parameter for group in optimizer.param_groups for parameter in group["params"]]
-            for optimizer in self.trainer.optimizers
-        ]
-        gradients.average_over_ranks([parameter for group in parameters for parameter in group])
-        if self.clip:
-            gradients.clip_norm(parameters[0], self.clip, scaler)
-        for optimizer in self.trainer.optimizers[1:]:  # stepped raw, as Lightning would count their steps too
-            scaler.step(optimizer) if scaler else optimizer.step()
-        counted: Any = self.optimizers()
-        (counted[0] if isinstance(counted, list) else counted).step()
+        counted: Any = self.optimizers()  # Lightning counts this wrapper's steps, so the others are stepped raw
+        optimizers = [counted[0] if isinstance(counted, list) else counted, *self.trainer.optimizers[1:]]
+        gradients.step(optimizers, self.clip, scaler)
         self.zero_grad()
         self.means.add("schedule/lr", self._schedules[0].factor * self.optimization.lr)
         for schedule in self._schedules:
@@ -386,18 +378,8 @@ class Method(LightningModule):
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **given: Any) -> Self:  # type: ignore[override]
         """Rebuilds the model and the parts from their hyperparameters, but for those that are `given`."""
         content = checkpoint.read(checkpoint_path)
-        stored = {"framing": None} | content.get("hyper_parameters", {})
-        if "model" not in stored | given:
-            raise UserError(f"{checkpoint_path} has no hyperparameters. Pass the method's, or use uda_seg.load.")
-        model = given.get("model") or hparams.rebuilt(stored["model"], "model")
-        offered = {"classes": model.classes, "channels": model.backbone.channels[-1]}
-        parts = {
-            name: hparams.rebuilt(value, name, **offered)
-            for name, value in stored.items()
-            if name not in ("model", *given)
-        }
-        parts |= {"model": model, "framing": checkpoint.framing_of(content), "weights_only": True}
-        return super().load_from_checkpoint(content["path"], *args, **parts | given)
+        arguments = {"framing": checkpoint.framing_of(content), "weights_only": True} | given
+        return super().load_from_checkpoint(content["path"], *args, **hparams.arguments_of(content, arguments))
 
     @property
     def _data(self) -> Any:

@@ -1,12 +1,28 @@
-"""Averaging gradients over the ranks in one all-reduce, and clipping them."""
+"""From gradients to a step: one all-reduce over the ranks, clipping, and the optimisers."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.amp import GradScaler
+from torch.optim import Optimizer
 
 from uda_seg import distributed
+
+
+def step(optimizers: Sequence[Optimizer], clip: float | None, scaler: GradScaler | None) -> None:
+    """The first optimiser is Lightning's wrapper, which steps through the `scaler` and then updates it."""
+    main, *others = optimizers
+    average_over_ranks(_parameters(*optimizers))
+    if clip:
+        clip_norm(_parameters(main), clip, scaler)
+    for optimizer in others:
+        scaler.step(optimizer) if scaler else optimizer.step()
+    main.step()
+
+
+def _parameters(*optimizers: Optimizer) -> list[nn.Parameter]:
+    return [parameter for optimizer in optimizers for group in optimizer.param_groups for parameter in group["params"]]
 
 
 def average_over_ranks(parameters: Sequence[nn.Parameter]) -> None:

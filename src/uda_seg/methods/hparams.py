@@ -34,6 +34,16 @@ def described(value: Any) -> Any:
     return kind | {name: described(getattr(value, name)) for name in names if hasattr(value, name)}
 
 
+def arguments_of(content: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of a checkpoint's method, but for those that are `given`."""
+    stored = {name: value for name, value in content.get("hyper_parameters", {}).items() if name not in given}
+    if "model" not in {**stored, **given}:
+        raise UserError(f"{content['path']} has no hyperparameters. Pass the method's, or use uda_seg.load.")
+    model = given.get("model") or rebuilt(stored.pop("model"), "model")
+    offered = {"classes": model.classes, "channels": model.backbone.channels[-1]}
+    return {name: rebuilt(value, name, **offered) for name, value in stored.items()} | {"model": model, **given}
+
+
 def rebuilt(value: Any, key: str, **offered: Any) -> Any:
     """The reverse. A checkpoint can name only modules and dataclasses, and no other callable."""
     if isinstance(value, list):

@@ -1,5 +1,6 @@
 """The stages of ProDA (Zhang et al., CVPR 2021). Target losses are taken at a quarter of the crop's size."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,8 @@ class ProDA(Method):
         prototype_momentum: float = 0.9999,
         **parts: Any,
     ) -> None:
-        super().__init__(model, **{"confidence": ConfidenceRule(threshold=0)} | parts)
+        parts.setdefault("confidence", ConfidenceRule(threshold=0))  # so that all labels weigh 1
+        super().__init__(model, **parts)
         require_range("method.prototype_momentum", prototype_momentum, 0, 1)
         self.ce_weight, self.rce_weight = ce_weight, rce_weight
         self.regulariser_weight, self.structure_weight = regulariser_weight, structure_weight
@@ -79,12 +81,8 @@ class ProDA(Method):
         seen = Seen(target.images, self._embedding, nearest(target.trusted, size), soft, aligned)
         seen = seen._replace(probabilities=self.prototypes(soft, seen))
         if self.refiners:  # they are built for the backbone's features
-            grid = [
-                max(1, side * cells // whole)
-                for side, cells, whole in zip(
-                    target.images.shape[2:], output.features.shape[2:], target.whole.shape[2:], strict=True
-                )
-            ]
+            stride = target.whole.shape[2] / output.features.shape[2]
+            grid = [math.ceil(side / stride) for side in target.images.shape[2:]]
             seen = seen._replace(features=warp(output.features, target.theta, grid, align_corners=aligned))
         return seen, nearest(target.valid, size)
 

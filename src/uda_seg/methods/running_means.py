@@ -24,7 +24,7 @@ class RunningMeans:
         """It waits for the device, and all ranks must call it."""
         own = {name: (_sum(values), len(values)) for name, values in self.values.items()}
         of_ranks = distributed.all_gather(own)
-        means = {}
+        means: dict[str, float] = {}
         for name in dict.fromkeys(name for each in of_ranks for name in each):
             sums, counts = zip(*(each[name] for each in of_ranks if name in each), strict=True)
             mean = torch.tensor(sums, dtype=torch.float64).sum(0) / sum(counts)

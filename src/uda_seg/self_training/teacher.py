@@ -1,7 +1,7 @@
 """The mean teacher: an exponential moving average (EMA) of the student."""
 
 import copy
-from typing import Annotated
+from typing import Annotated, Literal
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from uda_seg.keys import ActsIf
 from uda_seg.models.segmenter import Output, Segmenter
 
 WAITING_MOMENTUM = 0.97  # until self-training starts, the teacher keeps up with a student that still learns fast
+AUTO_START, LEAST_STEPS = 0.55, 200  # a teacher that has not learned the source does harm
 IF_IT_LABELS = ActsIf(lambda _, run: run.kind.teacher_labels, "This method's teacher gives features, and no labels.")
 
 
@@ -19,7 +20,7 @@ class MeanTeacher(nn.Module):
     """An EMA of the student's parameters. Its batch norms use batch statistics, as the student's do.
 
     With `mirror` it gives the mean of the image's and its mirror image's probabilities. Self-training begins at
-    `start`, a share of the run, but never before `least_steps` steps on the source alone.
+    `start`, a share of the run. `auto` is 55%, or later where that would be before step 200.
     """
 
     network: Segmenter
@@ -29,14 +30,13 @@ class MeanTeacher(nn.Module):
         momentum: float = 0.99,
         *,
         mirror: Annotated[bool, IF_IT_LABELS] = False,
-        start: Annotated[float, IF_IT_LABELS] = 0.0,
-        least_steps: Annotated[int, IF_IT_LABELS] = 0,
+        start: Annotated[float | Literal["auto"], IF_IT_LABELS] = 0.0,
     ) -> None:
         super().__init__()
         require_range("method.teacher.momentum", momentum, 0, 1)
-        require_range("method.teacher.start", start, 0, 1)
-        require_range("method.teacher.least_steps", least_steps, 0)
-        self.momentum, self.mirror, self.start, self.least_steps = momentum, mirror, start, least_steps
+        if start != "auto":
+            require_range("method.teacher.start", start, 0, 1)
+        self.momentum, self.mirror, self.start = momentum, mirror, start
 
     def attach(self, student: Segmenter, dropout: bool = False) -> None:
         """Starts as a copy of the student, by default without its dropout and stochastic depth."""
@@ -56,7 +56,10 @@ class MeanTeacher(nn.Module):
         return probabilities, output
 
     def has_started(self, step: int, steps: int) -> bool:
-        return step / max(1, steps - 1) >= self.start and step >= self.least_steps
+        progress = step / max(1, steps - 1)
+        if self.start == "auto":
+            return progress >= AUTO_START and step >= min(LEAST_STEPS, steps - 1)
+        return progress >= self.start
 
     def momentum_at(self, step: int, steps: int) -> float:
         """It ramps up, so that the first steps are a plain mean."""

@@ -65,7 +65,6 @@ def _with_chain(method: dict[str, Any]) -> dict[str, Any]:
     teacher = method.get("teacher")
     if not teacher:
         return method
-    teacher["least_steps"] = 0
     centres, balance = teacher.pop("centres", 0), teacher.pop("balance", False)
     confidence = {"threshold": teacher.pop("threshold"), "minimum": teacher.pop("least_confidence", 0.0)}
     refiners: dict[str, Any] = {}

@@ -25,7 +25,7 @@ def build_data(config: TrainConfig, held_back_names: Collection[str] | None = No
     return AdaptationDataModule(
         config.source.build(),
         config.target.build(),
-        labelled=config.labelled and config.labelled.build(),
+        labelled=config.labelled.build() if config.labelled else None,
         crop=config.crop,
         batch_size=config.batch_size,
         classes=config.classes,

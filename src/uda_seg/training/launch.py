@@ -45,7 +45,12 @@ def placement(trainer: TrainerConfig) -> dict[str, Any]:
     accelerator = trainer.accelerator
     if accelerator == "auto":
         accelerator = "cuda" if torch.cuda.is_available() else "cpu"
-    place = {"accelerator": accelerator, "devices": trainer.devices, "num_nodes": trainer.num_nodes, "plugins": []}
+    place: dict[str, Any] = {
+        "accelerator": accelerator,
+        "devices": trainer.devices,
+        "num_nodes": trainer.num_nodes,
+        "plugins": [],
+    }
     tasks = slurm_tasks()
     if tasks == 1:  # Lightning would take the task for the only rank, where the others are yet to be started
         place["plugins"] = [LightningEnvironment()]

@@ -47,10 +47,11 @@ def say(text: str) -> None:
         print(text, flush=True)
 
 
-def summary(config: TrainConfig, data: AdaptationDataModule, method: Method, hardware: str) -> str:
+def summary(config: TrainConfig, data: AdaptationDataModule, method: Method, start: int | None, hardware: str) -> str:
     excluded = sum(listing.excluded for listing in data.source_listings)
     source = f"{len(data.source_pool.samples)} images of {data.source.name}, {excluded} left out as bad or excluded"
     target = f"{len(data.target_pool.samples)} unlabelled images" if "target" in method.needs else "not trained on"
+    target += f" from step {start} on" if start else ""
     recipe = config.name if config.method_name in (None, config.name) else f"{config.name} ({config.method_name})"
     lines = [
         ("Run", f"{recipe}, {config.trainer.max_steps} steps, in {config.run_dir}"),

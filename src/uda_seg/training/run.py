@@ -96,7 +96,7 @@ class Run:
         with self._claimed(planned), self._wandb() as wandb:
             trainer.loggers += [wandb] if wandb else []
             hardware = f"{describe(self.device)} × {distributed.world_size()}, {trainer.precision}"
-            say(summary(config, self.data, method, hardware))
+            say(summary(config, self.data, method, self.adaptation_start, hardware))
             with explaining_failures(), handling_signals(checkpointer.on_signal):
                 trainer.fit(method, self.data, ckpt_path=folder.last if self.resumes else None, weights_only=True)
             if checkpointer.signalled:

@@ -109,7 +109,8 @@ class TargetMonitor(Callback):
         self.shares[step], drift = now.shares, None
         if before and self.guard and not self.undone:
             drift = " ".join(
-                f"The class '{classes[index]}' went from {before.shares[index]:.1%} of the target to {now.shares[index]:.1%}."
+                f"The class '{classes[index]}' went from {before.shares[index]:.1%} of the target to "
+                f"{now.shares[index]:.1%}."
                 for index in runaways(before.shares, before.confidences, now.shares, self.guard)
             )
         if drift:
