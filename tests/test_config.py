@@ -107,6 +107,7 @@ BAD = {
     "trainer.strategy=fsdp": "trainer.strategy=ddp",
     "method.mask_patch=8": "method.masking",
     "method={masking:0.5,teacher:{threshold:0.5}}": "method.confidence.threshold",
+    "source._target_=builtins.print": "has one class",
     "seed=0,1": "train -m",
     "seed": "KEY=VALUE",
     "crop=[1,": "brackets",

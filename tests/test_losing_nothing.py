@@ -144,6 +144,13 @@ def test_a_run_does_not_resume_on_other_data(streets, own_streets, monkeypatch, 
     assert contents("run") == before
 
 
+def test_a_run_below_its_own_target_does_not_train_on_its_pictures(own_streets, monkeypatch):
+    keys = tiny(own_streets, own_streets / "real/rgb/run", "method=fda", "snapshots=3", "resume=true")
+    interrupt(monkeypatch, 2, keys)
+    fit(*keys)
+    assert len(saved(own_streets / "real/rgb/run")["data"]["target"]) == 20
+
+
 def test_a_run_does_not_resume_from_other_starting_weights(streets, trained, monkeypatch):
     interrupt(monkeypatch, 1, tiny(streets, "run", f"init={trained}"))
     with pytest.raises(UserError, match="init names other content"):

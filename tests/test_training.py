@@ -20,6 +20,7 @@ from uda_seg.training.sizing import resolve_auto
 from .helpers import (
     METHODS,
     QUICK,
+    assert_same_updates,
     assert_same_weights,
     at_step,
     command,
@@ -151,9 +152,10 @@ def test_running_out_of_memory_names_the_keys_that_help(streets, monkeypatch):
 def test_accumulation_and_checkpointing_change_no_weight(streets, trained, tmp_path, method):
     keys = [*method_keys(method, trained, streets, tmp_path), f"init={trained}", "optimizer=sgd", "crop=[112,64]"]
     keys += ["model.batch_norm=fixed", "model.head.kind=aspp", "~model.head.width", "init=null", "batch_size=4"]
+    fit(*tiny(streets, "start", *keys, "optimizer.lr=0", "trainer.max_steps=1"))
     fit(*tiny(streets, "whole", *keys))
     fit(*tiny(streets, "pieces", *keys, "trainer.accumulate_grad_batches=2", "model.checkpointing=true"))
-    assert_same_weights("whole", "pieces", rtol=1e-4, atol=1e-4 if method == "adversarial" else 1e-6)
+    assert_same_updates("whole", "pieces", "start")
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ It prints sizes, class shares and a label_map, and writes a contact sheet into r
 
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from uda_seg.config.command import command, execute
@@ -27,24 +26,24 @@ def check(*, train_keys: Supplied[Request]) -> "Findings":
 
     from uda_seg.analysis.checking import check_data
     from uda_seg.config.training import training_config
-    from uda_seg.files import refuse_existing
     from uda_seg.hardware import default_device
     from uda_seg.reporting.findings import contact_sheet, findings_text
-    from uda_seg.reporting.sheets import save
+    from uda_seg.store.outputs import OutputFolder
     from uda_seg.store.run_folder import new_run_dir
     from uda_seg.training.sizing import resolve_auto
 
     config = resolve_auto(training_config(train_keys), default_device())
-    picture = Path(config.run_dir or new_run_dir("check"), "contact_sheet.png")
-    refuse_existing([picture], config.overwrite)
+    output, picture = OutputFolder(config.run_dir or new_run_dir("check")), "contact_sheet.png"
+    output.claim([picture], config.overwrite)
     source, target = config.source.build(), config.target.build()
     labelled = config.labelled.build() if config.labelled else None
     findings = check_data(source, target, config.classes, labelled, trains_on_target=config.reads_target)
     print(findings_text(findings))
     beta = config.beta.build()(0.5, np.random.default_rng(config.seed)) if config.beta else None  # halfway
     if sheet := contact_sheet(findings, beta):
-        save(sheet, picture)
-        print(f"\nThe contact sheet is {picture}")
+        with output.open(picture) as file:
+            sheet.save(file, "PNG")
+        print(f"\nThe contact sheet is {output.path / picture}")
     if faults := findings.faults:
         raise UserError("\n- ".join([f"The data has {len(faults)} fault{'s' * (len(faults) > 1)}.", *faults]))
     print("No faults.")

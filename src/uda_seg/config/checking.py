@@ -30,8 +30,7 @@ def complete(key: Key, node: Any, name: str = "") -> Any:
         return None
     if not isinstance(node := node or {}, Mapping):
         raise UserError(f"{name}={node} must be a section. Set its keys, as in {name}.KEY=VALUE.")
-    may_name_target = bool(name) and not key.sparse and not key.holds_modules
-    for child in node.keys() - children.keys() - ({TARGET} if may_name_target else set()):
+    for child in node.keys() - children.keys() - {TARGET}:
         raise unread(key, node, name, child)
     if key.section is Any and not node.get(TARGET):
         return None

@@ -29,6 +29,9 @@ class Parent:
         self.classes: list[str] = content[checkpoint.KEY]["model"]["classes"]
         self.config = TrainConfig.of(content["config"])
 
+        if self.config.sampling and not hasattr(self.config.sampling.target, "place"):  # so it calls nothing else
+            raise UserError(f"{path} names a sampling that is none. Give a checkpoint that `uda-seg train` made.")
+
         data_root = training_config(request.only("data_root")).data_root
         domains = RecordedDomains(content["config"], request.only("data_root"), data_root)
         # Where and how the old run was executed says nothing about the new one.

@@ -23,7 +23,7 @@ from uda_seg.ops.schedules import Constant
 Auto = Literal["auto"]
 WITH_WANDB = ActsIf(lambda logger, _: logger.mode, "Choose logger=wandb.")
 WHEN_ADAPTING_LATE = ActsIf(
-    lambda _, run: run.self_trains and run.method.teacher.start,
+    lambda _, run: run.self_trains and run.method.teacher.keys.get("start"),
     "It compares with the model from before self-training, so it needs method.teacher.start.",
 )
 WHEN_VALIDATING = ActsIf(lambda trainer, _: trainer.val_check_interval, "Set trainer.val_check_interval too.")

@@ -9,9 +9,10 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar, Union, get_args, get_origin
 
+from lightning import LightningModule
 from torch import nn
 
-from uda_seg.errors import UserError, signatures_of
+from uda_seg.errors import UnreadKey, UserError, signatures_of
 from uda_seg.keys import SUPPLIED, KeysOf
 
 T = TypeVar("T")
@@ -123,16 +124,27 @@ class Key:
                 return option
         return self.sparse
 
+    @property
+    def is_replaceable(self) -> bool:
+        """Whether `_target_` may name its class. Commands build a checkpoint's domains, so those must not."""
+        if self.section is Any or self.section is None:
+            return self.section is Any
+        return issubclass(self.section, LightningModule if self.is_lazy else nn.Module)
+
     def target(self, name: str, node: Mapping[str, Any]) -> Any:
         """What a section builds. It is None for a group of which no option is chosen."""
-        if node.get(TARGET) is None:
+        if (path := node.get(TARGET)) is None:
             return None if self.section is Any else self.section
+        if not self.is_replaceable:
+            raise UnreadKey(below(name, TARGET), "This section has one class. Set its keys instead.")
         try:
-            return pkgutil.resolve_name(node[TARGET])
+            target = pkgutil.resolve_name(path)
         except (ImportError, AttributeError, ValueError, TypeError) as error:
-            raise UserError(
-                f"{name}.{TARGET}={node[TARGET]} cannot be imported ({error}). Give its full path."
-            ) from error
+            raise UserError(f"{name}.{TARGET}={path} cannot be imported ({error}). Give its full path.") from error
+        is_module = isinstance(target, type) and issubclass(target, nn.Module)
+        if not callable(target) or (self.section is not Any and not is_module):
+            raise UserError(f"{name}.{TARGET}={path} cannot build this section. Name a class, such as an nn.Module.")
+        return target
 
     def children(self, name: str, node: Any) -> dict[str, "Key"] | None:
         """The keys of the section that holds `node`, or None if this is no section."""

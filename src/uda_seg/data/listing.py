@@ -108,8 +108,13 @@ def _walk(folder: str, prefix: str, seen: set[Path]) -> Iterator[File]:
             name = prefix + unicodedata.normalize("NFC", entry.name)
             if not entry.is_dir():
                 yield File(name, entry.path, entry.stat().st_size if entry.is_file() else 0)
-            elif (real := Path(entry.path).resolve()) not in seen:
+            elif (real := Path(entry.path).resolve()) not in seen and not _is_a_run(real):
                 yield from _walk(entry.path, name + "/", seen | {real})
+
+
+def _is_a_run(folder: Path) -> bool:
+    """A run_dir may lie below a folder of images, and its pictures are none of them."""
+    return (folder / "run.json").exists() and (folder / "config.yaml").exists()
 
 
 def empty_files(files: Iterable[File]) -> list[str]:
