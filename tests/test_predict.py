@@ -18,7 +18,7 @@ from PIL import ExifTags, Image
 import uda_seg
 from uda_seg import Framing, Predictor, UserError, predict_files
 from uda_seg.data.classes import palette
-from uda_seg.data.overlays import overlay
+from uda_seg.data.overlays import clear_class, overlay
 from uda_seg.ops.resize import antialiased
 from uda_seg.store import checkpoint
 
@@ -169,6 +169,8 @@ class TestOutputs:
             assert ids.mode == "L" and (np.array(ids) == np.array([10, 2, 8, 0, 1, 13])[predictor.predict(photo)]).all()
         deep = read(f"dark_zurich/submission/confidence/{name}")
         assert deep.dtype == np.uint16
+        sure = predictor.segment(torch.from_numpy(photo).permute(2, 0, 1)[None], confidence=True).confidence
+        np.testing.assert_allclose(deep / 65535, sure[0], atol=2e-5)
         np.testing.assert_allclose(deep / 257, read(f"acdc/confidence/night/GOPR0364/{name}"), atol=0.51)
 
 
@@ -184,7 +186,7 @@ class TestSequences:
         for index, (frame, picture) in enumerate(zip(frames, shown, strict=True)):
             mask = predictor.predict(frame)
             np.testing.assert_array_equal(read(f"out/masks/drive/{index:06d}.png"), mask)
-            clear = np.bincount(predictor.predict(frames[0]).ravel()).argmax()
+            clear = clear_class(predictor.predict(frames[0]), colours)
             assert np.abs(picture - np.array(overlay(frame, mask, colours, clear), float)).mean() < 10
 
         film("clips/drive.mkv", frames[:2])

@@ -155,7 +155,8 @@ class _Job:
         name, pixels = image
         wanted = any(kind.needs_confidence for kind in self.kinds)
         labels, confidence = self.predictor.segment(as_batch(pixels), self.tile, wanted)
-        return Frame(name, pixels, labels[0].cpu().numpy(), None if confidence is None else confidence[0].cpu().numpy())
+        levels = None if confidence is None else writers.in_16_bits(confidence[0].cpu().numpy())
+        return Frame(name, pixels, labels[0].cpu().numpy(), levels)
 
     def _write(self, kinds: list[Kind], frame: Frame) -> None:
         for kind in kinds:

@@ -122,16 +122,16 @@ class Predictor(nn.Module):
             )
         images = images.to(self.device)
         size = images.shape[2], images.shape[3]
+        tiles = list(self._tiles(size, tile))
+        if len(tiles) == 1:
+            return self._segment_tile(images, size, confidence)
         labels = images.new_empty(len(images), *size)
         sure = torch.empty_like(labels, dtype=torch.float32) if confidence else None
-        align_corners = self.members[0].model.align_corners
-        for rows, columns in self._tiles(size, tile):
-            part = images[..., rows.seen, columns.seen]
-            decided, inner = (..., rows.decided, columns.decided), (..., rows.inner, columns.inner)
-            scores, are_logits = self._scores(part, size)
-            labels[decided] = upsampled_argmax(scores, part.shape[2:], align_corners)[inner]
-            if sure is not None:
-                sure[decided] = upsampled_confidence(scores, part.shape[2:], align_corners, are_logits)[inner]
+        for rows, columns in tiles:
+            found = self._segment_tile(images[..., rows.seen, columns.seen], size, confidence)
+            for whole, part in zip((labels, sure), found, strict=True):
+                if whole is not None and part is not None:
+                    whole[..., rows.decided, columns.decided] = part[..., rows.inner, columns.inner]
         return Prediction(labels, sure)
 
     @torch.no_grad()
@@ -139,6 +139,12 @@ class Predictor(nn.Module):
         """The mean softmax (N, C, *size) of whole images."""
         total = sum(member.probabilities(scores, size) for member, scores, _ in self._passes(images.to(self.device)))
         return torch.as_tensor(total) / self.passes
+
+    def _segment_tile(self, images: Tensor, whole: Size, confidence: bool) -> Prediction:
+        scores, are_logits = self._scores(images, whole)
+        size, align_corners = images.shape[2:], self.members[0].model.align_corners
+        labels = upsampled_argmax(scores, size, align_corners)
+        return Prediction(labels, upsampled_confidence(scores, size, align_corners, are_logits) if confidence else None)
 
     def _scores(self, images: Tensor, whole: Size) -> tuple[Tensor, bool]:
         """What is enlarged to give the labels, and whether that is logits."""

@@ -28,7 +28,7 @@ class Frame(NamedTuple):
     name: str  # of its files, without their folder and extension
     pixels: Pixels
     labels: Pixels
-    confidence: NDArray[np.float32] | None
+    confidence: NDArray[np.uint16] | None
 
 
 class Kind(NamedTuple):
@@ -57,7 +57,7 @@ def kinds_of(
     if overlays:
         kinds.append(Kind(OVERLAYS, lambda frame: overlay(frame.pixels, frame.labels, colours), ".jpg"))
     if confidence:
-        kinds.append(Kind("confidence", partial(_confidence, np.uint8), needs_confidence=True))
+        kinds.append(Kind("confidence", _confidence, needs_confidence=True))
     if label_ids:
         kinds.append(Kind("label_ids", partial(_renumbered, cityscapes_ids(classes))))
     return kinds + (_submission(submission, classes) if submission else [])
@@ -79,7 +79,7 @@ def _submission(server: str, classes: Sequence[str]) -> list[Kind]:
     kinds = [Kind(f"{SUBMISSION}/labelTrainIds", train_ids)]
     if server == "dark_zurich":
         kinds.append(Kind(f"{SUBMISSION}/labelTrainIds_invalid", train_ids))
-        kinds.append(Kind(f"{SUBMISSION}/confidence", partial(_confidence, np.uint16), needs_confidence=True))
+        kinds.append(Kind(f"{SUBMISSION}/confidence", partial(_confidence, deep=True), needs_confidence=True))
     return kinds
 
 
@@ -87,12 +87,15 @@ def _renumbered(ids: Pixels, frame: Frame) -> Image.Image:
     return Image.fromarray(map_strips(ids.take, frame.labels, np.uint8))
 
 
-def _confidence(dtype: type[np.unsignedinteger], frame: Frame) -> Image.Image:
-    def levels(shares: Values) -> Values:
-        return np.rint(shares * np.iinfo(dtype).max)
+def in_16_bits(confidence: Values) -> NDArray[np.uint16]:
+    """Half the memory of floats, and as fine as any file that is written."""
+    return map_strips(lambda shares: np.rint(shares * 65535), confidence, np.uint16)
 
-    assert frame.confidence is not None
-    return Image.fromarray(map_strips(levels, frame.confidence, dtype))
+
+def _confidence(frame: Frame, deep: bool = False) -> Image.Image:
+    levels = frame.confidence
+    assert levels is not None
+    return Image.fromarray(levels if deep else map_strips(lambda part: np.rint(part / 257), levels, np.uint8))
 
 
 @contextmanager

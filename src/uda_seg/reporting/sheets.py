@@ -1,5 +1,6 @@
 """Contact sheets of images and masks."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from uda_seg.data.classes import Pixels, palette
 from uda_seg.data.listing import Sample, spread
-from uda_seg.data.overlays import thumbnails
+from uda_seg.data.overlays import CLEAR_NOTE, thumbnails
 from uda_seg.data.scored import ScoredImages, as_batch
 from uda_seg.files import atomic
 from uda_seg.inference.predictor import Predictor
@@ -31,7 +32,8 @@ def sheet(rows: Iterable[Row], classes: Sequence[str] = ()) -> Image.Image:
     width = max(2, *map(len, small)) * (CELL_WIDTH + GAP) + GAP
     heights = [max(cell.height for cell in row.values()) + LINE + GAP for row in small]
     per_line, named = width // 140, classes[:MOST_IN_LEGEND]
-    page = Image.new("RGB", (width, sum(heights) + -(-len(named) // per_line) * LINE + 2 * GAP), "white")
+    legend_lines = math.ceil(len(named) / per_line) + 1 if named else 0
+    page = Image.new("RGB", (width, sum(heights) + legend_lines * LINE + 2 * GAP), "white")
     pen, font, top = ImageDraw.Draw(page), ImageFont.truetype(findfont("DejaVu Sans"), 13), 0
     for row, height in zip(small, heights, strict=True):
         for column, (title, cell) in enumerate(row.items()):
@@ -43,6 +45,8 @@ def sheet(rows: Iterable[Row], classes: Sequence[str] = ()) -> Image.Image:
         x, y = GAP + index % per_line * 140, top + GAP + index // per_line * LINE
         pen.rectangle((x, y, x + 14, y + 14), tuple(colour))
         pen.text((x + 19, y), name[:16], "black", font)
+    if named:
+        pen.text((GAP, page.height - LINE), CLEAR_NOTE, "grey", font)
     return page
 
 

@@ -23,7 +23,7 @@ def table(rows: Iterable[Sequence[object]], headers: Sequence[str], digits: int 
 
 
 def number_text(value: float | None, sign: str = "") -> str:
-    return "-" if value is None else f"{value:{sign}.1f}"
+    return "-" if value is None else f"{value:{sign}z.1f}"
 
 
 def interval_text(interval: Sequence[float] | None, sign: str = "") -> str:

@@ -10,6 +10,7 @@ from uda_seg.analysis.bootstrap import LEVEL, Estimate
 from uda_seg.analysis.comparing import Comparison, ImageResult, Paired, differing_share
 from uda_seg.data.classes import palette
 from uda_seg.data.listing import counted
+from uda_seg.data.overlays import CLEAR_NOTE
 from uda_seg.inference.scoring import summarise
 from uda_seg.inference.trained_on import Unseen
 from uda_seg.reporting.pages import picture_url, render
@@ -67,6 +68,7 @@ class Versus:
             notes=self.unseen.notes,
             headers=headers,
             rows=rows,
+            clear_note=CLEAR_NOTE,
             is_scored=bool(self.found.miou),
             legend=zip(self.found.classes, colours, strict=False),
             worst=[[(caption, picture_url(each)) for caption, each in row.items()] for row in self._panels()],
