@@ -29,7 +29,7 @@ STUDENT = {
     "backbone": {"kind": "timm", "name": "mobilenetv4_conv_small", "levels": 4},
     "head": {"kind": "pyramid", "width": 64},
 }
-MODELS = {"MobileNetV4": ("timm", STUDENT, 8), "DINOv2-S": ("dinov2_s_detail", {}, 2)}  # with the number of images
+MODELS = {"MobileNetV4": ("timm", STUDENT, 8), "DINOv2-S": ("dinov2_s_detail", {}, 1)}  # with the number of images
 INPUTS = {"640×480": (480, 640), "1280×720": VIDEO, "4000×3000": (3000, 4000)}
 
 

@@ -138,3 +138,14 @@ def test_untouched_drafts_are_replaced_whole_on_request(trained, drafts):
         suggest(checkpoint=trained, output="to_label", count=1)
     suggest(checkpoint=trained, output="to_label", count=1, overwrite=True)
     assert [len(tree(f"to_label/{name}")) for name in ("images", "labels", "polygons")] == [1, 1, 1]
+
+
+def test_the_loop_learns_from_corrected_polygons_and_then_leaves_their_images_out(trained, streets, drafts):
+    shapes = Path(f"to_label/polygons/{drafts[0]}.json")
+    content = json.loads(shapes.read_text())
+    content["shapes"].append({"label": "puddle", "points": [[5, 5], [40, 5], [40, 40]]})
+    shapes.write_text(json.dumps(content))
+    keys = {"images": "to_label/images", "labels": "to_label/labels", "run_dir": "better"}
+    uda_seg.finetune("trainer.max_steps=1", "logger=none", checkpoint=trained, **keys)
+    assert uda_seg.load("better").classes == (*CLASSES, "puddle")
+    assert suggest(checkpoint="better", output="again", count=1)["left_out"] == [f"{name}.png" for name in drafts]
