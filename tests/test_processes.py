@@ -136,7 +136,7 @@ def test_the_default_recipe_on_two_slurm_tasks_of_one_device_equals_one_process(
     for task in slurm_tasks(*keys, "run_dir=two", GLOO_SOCKET_IFNAME="lo"):
         finish(task)
     assert_same_updates("one", "two", trained)
-    assert "loss/mixed" in RunFolder("two").read_history()[-2]
+    assert any("loss/mixed" in row for row in RunFolder("two").read_history())
 
 
 @pytest.mark.slow

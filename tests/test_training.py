@@ -228,6 +228,7 @@ def test_sizes_follow_the_data_and_stay_on_resume(tmp_path):
 def test_a_run_records_what_made_it(trained):
     folder = RunFolder(trained)
     assert folder.read_record()["starts"][0]["versions"]["torch"] == torch.__version__.split("+")[0]
+    assert [row["step"] for row in folder.read_history() if "loss/source" in row] == [1, 20, 40, 60]
     assert folder.read_config() == saved(trained)["config"]
     assert [path.name for path in folder.checkpoints()] == ["step_000020.ckpt", "step_000040.ckpt", "last.ckpt"]
     assert folder.snapshot(20).stat().st_size < folder.last.stat().st_size / 2

@@ -91,7 +91,6 @@ class Method(LightningModule):
         accumulate: Supplied[int] = 1,
         clip: Supplied[float | None] = None,
         compile: Supplied[bool] = False,
-        log_every: Supplied[int | None] = None,
     ) -> None:
         super().__init__()
         require_range("method.dice", dice, 0)
@@ -117,7 +116,7 @@ class Method(LightningModule):
         self.automatic_optimization = False
         self.optimization, self.accumulate, self.clip = optimization or Optimization(), accumulate, clip
         self.compiles, self.acceleration = compile, Acceleration()
-        self.log_every, self.means, self.panels = log_every, RunningMeans(model.classes), Panels()
+        self.means, self.panels = RunningMeans(model.classes), Panels()
         self.framing, self.confusion = framing, ConfusionMatrix(len(model.classes))
         self.unreadable: str | None = None  # why an image was left out of a validation
         self._pseudo_labels: Supervision | None = None
@@ -296,15 +295,18 @@ class Method(LightningModule):
 
     @property
     def is_logging_step(self) -> bool:
-        every = self.log_every or self.trainer.log_every_n_steps or 50  # type: ignore[attr-defined]
+        every = self.trainer.log_every_n_steps or 50  # type: ignore[attr-defined]
         return self.global_step % every == 0 or self.global_step in (1, self.trainer.max_steps)
 
     def log_row(self, row: Mapping[str, float]) -> None:
-        """`log_dict` of values that all ranks agree on, at the number of steps done."""
-        values = dict(row, step=self.global_step) if self.trainer.state.fn == "fit" else row
-        for name, value in values.items():
-            is_loss = name.startswith("loss/")
-            self.log(name, float(value), prog_bar=is_loss, logger=bool(self.loggers) or None, rank_zero_only=True)
+        """Logs values that all ranks agree on, at the number of steps done."""
+        is_fitting = self.trainer.state.fn == "fit"
+        for name, value in row.items():
+            is_loss, to_loggers = name.startswith("loss/"), False if is_fitting else None
+            self.log(name, float(value), prog_bar=is_loss, logger=to_loggers, rank_zero_only=True)
+        # While fitting, `self.log` would skip the first and the last step, and repeat a value until it is replaced.
+        for logger in self.loggers if is_fitting and row and not self.trainer.sanity_checking else ():
+            logger.log_metrics(dict(row), self.global_step)
 
     def finite_means(self) -> dict[str, float]:
         """The means since the last row. It stops the run if a loss was not finite. All ranks must call it."""

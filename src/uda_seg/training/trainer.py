@@ -31,7 +31,6 @@ def build_trainer(config: TrainerConfig, device: torch.device, folder: RunFolder
         "precision": choose_precision(device, config.precision),
         "benchmark": not config.deterministic if config.benchmark is None else config.benchmark,
         "limit_val_batches": config.limit_val_batches if config.val_check_interval else 0,
-        "log_every_n_steps": 1,  # the method has the interval, and also logs the first step and the last
     }
     try:
         return Trainer(
