@@ -44,7 +44,7 @@ RECIPE = (
     "trainer.max_steps=1500",
     "target.hold_back=0.1",
 )
-MOST_SIDE, CROP = 448, 224
+MOST_SIDE, CROP, MOST_TIMED_SIDE = 448, 224, 4096
 COLUMNS = {"agreement": "agreement (mIoU)", "miou": "mIoU", "milliseconds": "ms in ONNX Runtime", "megabytes": "MB"}
 
 
@@ -122,7 +122,8 @@ def _teacher_labels(teacher: str | Path, data: AdaptationDataModule, folder: Run
 def _compare(
     teacher: str | Path, student: Path, data: AdaptationDataModule, scores: dict[str, Any], device: torch.device
 ) -> dict[str, dict[str, Any]]:
-    shape = data.target.read_native(data.target_pool.samples[0]).shape[:2]
+    [native] = data.target.native_sizes(data.target_pool.samples, 1)
+    shape = [min(max(side, 16), MOST_TIMED_SIDE) for side in native]
     rows: dict[str, dict[str, Any]] = {}
     for name, path in {"teacher": teacher, "student": student}.items():
         seconds, megabytes = export_cost(load(path, "cpu"), shape)
