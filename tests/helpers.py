@@ -68,7 +68,8 @@ def assert_same_updates(first, second, start, within=2e-3):
     begun, *ended = (saved(each)["state_dict"] for each in (start, first, second))
     names = [name for name in begun if name.startswith("model.") and name.endswith(("weight", "bias"))]
     one, other = (torch.cat([(state[name] - begun[name]).flatten() for name in names]) for state in ended)
-    assert (one - other).norm() < within * one.norm()
+    difference = (one - other).norm() / one.norm()
+    assert difference < within, f"The updates differ by {difference:.1e}"
 
 
 def at_step(monkeypatch, step, action):

@@ -226,7 +226,9 @@ def test_a_compiled_run_traces_once_and_equals_an_eager_one(streets, trained, mo
     fit(*tiny(streets, "eager", *keys, "crop=[64,64]"))
     graphs, step = [], Method.training_step
     monkeypatch.setattr(
-        Method, "training_step", lambda *given: step(*given) or graphs.append(counters["stats"]["unique_graphs"])
+        Method,
+        "training_step",
+        lambda method, batch: step(method, batch) or graphs.append(counters["stats"]["unique_graphs"]),
     )
     fit(*tiny(streets, "compiled", *keys, "crop=[64,64]", "trainer.compile=true"))
     assert not counters["graph_break"] and graphs[0] >= 5 and graphs == graphs[:1] * 4

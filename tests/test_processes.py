@@ -36,7 +36,9 @@ EVERYTHING = (
     "batch_size=4",
     "augment.source_scale=[0.5,2]",
 )
-PARTS = ("method.losses.stop._target_=tests.parts.Stop",)
+# The synchronised batch norm rounds otherwise than torch's, which flips a few ReLUs and pseudo-labels. In one process
+# that alone changes the updates by 0.002.
+CLOSE = 0.01
 ROOT = str(Path(__file__).parents[1])
 
 
@@ -47,8 +49,8 @@ def _own_parts_importable(monkeypatch):
 
 @pytest.fixture
 def moving(trained):
-    """Keys with which a few steps move a trained model by far more than rounding does."""
-    return f"init={trained}", "optimizer=sgd", "optimizer.lr=0.01", "optimizer.warmup=0"
+    """Keys that move a trained model by far more than rounding does, and too gently to amplify it."""
+    return f"init={trained}", "optimizer=sgd", "optimizer.lr=0.001", "optimizer.warmup=0"
 
 
 def free_port():
@@ -77,7 +79,7 @@ def test_two_ranks_equal_one_and_count_each_validation_image_once(streets, train
     keys = (*moving, *EVERYTHING, "trainer.val_check_interval=2")
     one = fit(*tiny(streets, "one", *keys))
     finish(spawn("train", *tiny(streets, "two", *keys, "trainer.devices=2")))
-    assert_same_updates("one", "two", trained)
+    assert_same_updates("one", "two", trained, within=CLOSE)
     two = RunFolder("two").read_metrics()
     assert [sum(row) for row in two["confusion"]] == [sum(row) for row in one["confusion"]]
     during = [row["score/target_miou"] for row in RunFolder("two").read_history() if "score/target_miou" in row]
@@ -105,7 +107,7 @@ def test_two_torchrun_nodes_equal_one_process(streets, trained, moving):
     ]
     for node in nodes:
         finish(node)
-    assert_same_updates("one", "two", trained)
+    assert_same_updates("one", "two", trained, within=CLOSE)
 
 
 @pytest.mark.slow
@@ -135,7 +137,7 @@ def test_the_default_recipe_on_two_slurm_tasks_of_one_device_equals_one_process(
     fit(*keys, "run_dir=one")
     for task in slurm_tasks(*keys, "run_dir=two", GLOO_SOCKET_IFNAME="lo"):
         finish(task)
-    assert_same_updates("one", "two", trained)
+    assert_same_updates("one", "two", trained, within=CLOSE)
     assert any("loss/mixed" in row for row in RunFolder("two").read_history())
 
 
@@ -144,7 +146,7 @@ def test_a_users_refiner_loss_and_method_work_on_two_ranks_and_across_a_resume(s
     parts = {"": "PseudoLabelling", "refiners.flatten.": "Flatten", "losses.sometimes.": "Sometimes"}
     keys = [f"method.{key}_target_=tests.parts.{name}" for key, name in parts.items()]
     keys += [
-        *PARTS,
+        "method.losses.stop._target_=tests.parts.Stop",
         *moving,
         "method.weight=0.5",
         "method.confidence.threshold=0",
@@ -155,7 +157,7 @@ def test_a_users_refiner_loss_and_method_work_on_two_ranks_and_across_a_resume(s
     two = tiny(streets, "two", *keys, "trainer.devices=2", "resume=true")
     finish(spawn("train", *two, env=os.environ | {"STOP_AT": "3", "STOP_SIGNAL": str(int(signal.SIGTERM))}), 143)
     finish(spawn("train", *two))
-    assert_same_updates("one", "two", trained)
+    assert_same_updates("one", "two", trained, within=CLOSE)
     one, two = (saved(run)["state_dict"] for run in ("one", "two"))
     torch.testing.assert_close(one["refiners.flatten.mass"], two["refiners.flatten.mass"], rtol=1e-3, atol=0)
     moved = [state["losses.sometimes.scale"] - 1 for state in (one, two)]

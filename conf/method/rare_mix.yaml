@@ -8,6 +8,7 @@ defaults:
 method:
   _target_: uda_seg.methods.dacs.DACS
   paste: smallest
+  match_colours: 0.5
   teacher: {start: auto, momentum: 0.98}
   refiners:
     prototypes: {_target_: uda_seg.PrototypeVote}

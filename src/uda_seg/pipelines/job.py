@@ -61,6 +61,7 @@ class Job:
                 while code and callable(requeue) and received == {signal.SIGTERM} and time.monotonic() < deadline:
                     time.sleep(0.1)
         if code and callable(requeue) and signal.SIGUSR2 in received:  # only now, as the run has saved
+            self.signalled = 0  # submitit starts this very object again
             requeue(signal.SIGUSR2, None)
         return code
 
