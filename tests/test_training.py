@@ -49,8 +49,7 @@ def test_a_resumed_run_ends_with_the_weights_of_a_straight_one(streets, trained,
     assert_same_weights("straight", "broken")
     assert resumed["iou"] == straight["iou"] and list(straight["iou"]) == list(CLASSES)
     histories = [
-        [(row["step"], row["loss/source"]) for row in RunFolder(run).read_history() if "loss/source" in row]
-        for run in ("straight", "broken")
+        [row for row in RunFolder(run).read_history() if "schedule/lr" in row] for run in ("straight", "broken")
     ]
     assert histories[0] == histories[1] and len(histories[0]) == 5
 
