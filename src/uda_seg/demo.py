@@ -49,7 +49,8 @@ def demo(
     draw_streets(data)
     scores = {name: train(config)["miou"] for name, config in configs.items()}
     predictors = {f"{name}: {miou:.1f} mIoU": load(root / name) for name, miou in scores.items()}
-    save(prediction_sheet(predictors, build_data(configs["dap"]).validation), picture)
+    drawn = build_data(configs["dap"])
+    save(prediction_sheet(predictors, drawn.validation, source=drawn.source_pool), picture)
     print("\nOn the drawn target:", *predictors, sep="\n  ")
     print(f"The picture is {picture}")
     return scores

@@ -12,6 +12,7 @@ from torch import Tensor
 from uda_seg.data.classes import Pixels, palette
 from uda_seg.data.listing import Sample, spread
 from uda_seg.data.overlays import CLEAR_NOTE, thumbnails
+from uda_seg.data.pool import Pool
 from uda_seg.data.scored import ScoredImages, as_batch
 from uda_seg.files import atomic
 from uda_seg.inference.predictor import Predictor
@@ -55,8 +56,10 @@ def save(picture: Image.Image, path: Path) -> None:
         picture.save(file, "PNG")
 
 
-def prediction_sheet(predictors: Mapping[str, Predictor], images: ScoredImages, count: int = 3) -> Image.Image:
-    """Each model's masks for a few images, beside the labels where the samples have some."""
+def prediction_sheet(
+    predictors: Mapping[str, Predictor], images: ScoredImages, count: int = 3, source: Pool | None = None
+) -> Image.Image:
+    """Each model's masks for a few images, beside the labels if there are any, and after a `source` image."""
     classes = next(iter(predictors.values())).classes
     colours = palette(classes)
 
@@ -68,7 +71,11 @@ def prediction_sheet(predictors: Mapping[str, Predictor], images: ScoredImages, 
         pictures = thumbnails(pixels, list(masks.values()), colours)
         return dict(zip([sample.name, *masks], pictures, strict=True))
 
-    return sheet(map(row, spread(images.samples, count)), classes)
+    rows = [row(sample) for sample in spread(images.samples, count)]
+    if source:
+        others = (Image.fromarray(source.image(sample)) for sample in spread(source.samples, count))
+        rows = [{"the source, with labels": other, **each} for other, each in zip(others, rows, strict=False)]
+    return sheet(rows, classes)
 
 
 def output_sheet(output: Path, classes: Sequence[str], count: int = 3) -> Image.Image:
