@@ -108,6 +108,7 @@ BAD = {
     "method.mask_patch=8": "method.masking",
     "method={masking:0.5,teacher:{threshold:0.5}}": "method.confidence.threshold",
     "source._target_=builtins.print": "has one class",
+    "target.margins=[0.1,0,0,0]": "no effect",
     "seed=0,1": "train -m",
     "seed": "KEY=VALUE",
     "crop=[1,": "brackets",

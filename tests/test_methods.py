@@ -455,7 +455,7 @@ def test_the_student(model, data, trained, streets, tmp_path):
 
 
 def test_a_mirrored_teacher_labels_the_mirror_image_alike(model, data):
-    target = data("target.margins=[0.5,0,0,0]").stream().batch(0).target
+    target = data("method=dacs", "target.margins=[0.5,0,0,0]").stream().batch(0).target
     plain, mirrored = (
         uda_seg.DACS(model.eval(), teacher=MeanTeacher(mirror=True)).pseudo_labels(target._replace(images=images))
         for images in (target.images, target.images.flip(3))

@@ -25,6 +25,7 @@ IF_LABELLED = ActsIf(
     lambda domain, _: domain.labels or domain.val_labels or not domain.images,
     "It says how labels are read, and this domain has none.",
 )
+IF_PSEUDO_LABELLED = ActsIf(lambda _, run: run.self_trains, "Only a teacher's pseudo-labels leave out the margins.")
 IF_RESIZED = ActsIf(lambda domain, _: domain.size, "Images keep their native size; set size too.")
 
 
@@ -58,7 +59,7 @@ class DomainKeys:
     bands: Bands = None
     size: WorkingSize = None
     resample: Annotated[str, IF_RESIZED] = "bicubic"
-    margins: Annotated[Sequence[float], IF_TARGET] = (0, 0, 0, 0)
+    margins: Annotated[Sequence[float], IF_TARGET, IF_PSEUDO_LABELLED] = (0, 0, 0, 0)
 
     # What the checks know of it
     name: Free[str] = "folders"

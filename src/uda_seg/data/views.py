@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 from numpy.random import Generator
@@ -12,7 +13,10 @@ from PIL import Image
 from uda_seg.data.classes import Pixels
 from uda_seg.data.formats.images import Size
 from uda_seg.errors import UserError, require_range
+from uda_seg.keys import ActsIf
 from uda_seg.ops.losses import IGNORE
+
+IF_TARGET_IS_CROPPED = ActsIf(lambda _, run: run.reads_target or run.labelled, "This method never reads the target.")
 
 
 @dataclass(frozen=True)
@@ -20,7 +24,7 @@ class Augmentation:
     """Each image is scaled by a uniform draw from its domain's range, and mirrored half the time with `flip`."""
 
     source_scale: Sequence[float] = (1.0, 1.0)
-    target_scale: Sequence[float] = (1.0, 1.0)
+    target_scale: Annotated[Sequence[float], IF_TARGET_IS_CROPPED] = (1.0, 1.0)
     flip: bool = False
 
     def __post_init__(self) -> None:
