@@ -25,11 +25,7 @@ from uda_seg.store import checkpoint
 from .harness import scene_scores
 
 CLASSES, SIZE, VIDEO = 10, 336, (720, 1280)
-STUDENT = {
-    "backbone": {"kind": "timm", "name": "mobilenetv4_conv_small", "levels": 4},
-    "head": {"kind": "pyramid", "width": 64},
-}
-MODELS = {"MobileNetV4": ("timm", STUDENT, 8), "DINOv2-S": ("dinov2_s_detail", {}, 1)}  # with the number of images
+MODELS = {"MobileNetV4": ("mobilenet", {}, 8), "DINOv2-S": ("dinov2_s_detail", {}, 1)}  # with the number of images
 INPUTS = {"640×480": (480, 640), "1280×720": VIDEO, "4000×3000": (3000, 4000)}
 
 
