@@ -50,6 +50,7 @@ COLUMNS = {"agreement": "agreement (mIoU)", "miou": "mIoU", "milliseconds": "ms 
 
 def distil(teacher: str | Path, request: Request) -> Result:
     parent = Parent(teacher, request)
+    parent.settings["test"] = {}  # the student is applied as it was trained
     config = parent.child(*RECIPE, *_sizes(parent))
     device = launch(config.trainer)
     with heartbeat():
@@ -61,11 +62,12 @@ def distil(teacher: str | Path, request: Request) -> Result:
         labels = _teacher_labels(teacher, data, folder, device)
     metrics = train(replace(config, pseudo_labels=str(labels)))
 
+    predictor = load(teacher, device)
     scores = {
-        "teacher": score(load(teacher, device), data.validation, data.source.means)["miou"],
+        "teacher": score(predictor, data.validation, data.source.means)["miou"],
         "student": metrics["miou"],
     }
-    rows = distributed.on_rank_zero(lambda: _compare(teacher, folder.last, data, scores, device))
+    rows = distributed.on_rank_zero(lambda: _compare(teacher, predictor, folder.last, data, scores))
     distributed.on_rank_zero(lambda: write_json(folder.metrics, metrics | {"distillation": rows}))
     text = table([(name, *map(row.get, COLUMNS)) for name, row in rows.items()], ["", *COLUMNS.values()])
     height, width = rows["student"]["shape"]
@@ -93,7 +95,6 @@ def _sizes(parent: Parent) -> list[Override]:
                 else [round(factor * each) for each in part.size]
             )
             sizes.append(Setting(f"{role}.size", scaled))
-    parent.settings["test"] = {}  # the student is applied as it was trained
     return sizes
 
 
@@ -120,7 +121,7 @@ def _teacher_labels(teacher: str | Path, data: AdaptationDataModule, folder: Run
 
 
 def _compare(
-    teacher: str | Path, student: Path, data: AdaptationDataModule, scores: dict[str, Any], device: torch.device
+    teacher: str | Path, predictor: Predictor, student: Path, data: AdaptationDataModule, scores: dict[str, Any]
 ) -> dict[str, dict[str, Any]]:
     [native] = data.target.native_sizes(data.target_pool.samples, 1)
     shape = [min(max(side, 16), MOST_TIMED_SIDE) for side in native]
@@ -128,7 +129,7 @@ def _compare(
     for name, path in {"teacher": teacher, "student": student}.items():
         seconds, megabytes = export_cost(load(path, "cpu"), shape)
         rows[name] = {"miou": scores[name], "shape": shape, "milliseconds": 1000 * seconds, "megabytes": megabytes}
-    rows["student"]["agreement"] = _agreement(load(teacher, device), load(student, device), data)
+    rows["student"]["agreement"] = _agreement(predictor, load(student, predictor.device), data)
     return rows
 
 

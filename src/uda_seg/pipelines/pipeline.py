@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from uda_seg import distributed
 from uda_seg.config.recipe import require_same
 from uda_seg.config.schema import TrainConfig
@@ -46,7 +44,7 @@ class Pipeline:
             check_needs([resolve_auto(self.asked[name], self.device) for name in waiting])
             for name in waiting:
                 say(f"\n== Stage {name} ==")
-                self._run_stage(self.stages[name], self.device)
+                self._run_stage(self.stages[name])
             return distributed.on_rank_zero(lambda: self._conclude(waiting))
 
     def _plan(self) -> list[str]:
@@ -100,7 +98,7 @@ class Pipeline:
             self.fingerprints[key] = data_fingerprints(build_data(replace(config, pseudo_labels=None)), True)
         return self.fingerprints[key] | {"inputs": input_digests(config)}
 
-    def _run_stage(self, stage: Stage, device: torch.device) -> None:
+    def _run_stage(self, stage: Stage) -> None:
         def begin() -> dict[str, Any]:
             stack.enter_context(RunFolder(stage.folder).locked(".stage.lock"))
             _, config = self._state(stage, self.overwrite)  # again, as the stages before it may just have changed
@@ -115,7 +113,7 @@ class Pipeline:
             config = replace(
                 TrainConfig.of(distributed.on_rank_zero(begin)), method_name=self.asked[stage.name].method_name
             )
-            stage.run(config, device)
+            stage.run(config, self.device)
             distributed.on_rank_zero(finish)
 
     def _conclude(self, ran: list[str]) -> Result:
