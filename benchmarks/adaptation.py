@@ -3,68 +3,23 @@
   python -m benchmarks.adaptation pairs/road_cracks pairs/blood_cells day carla --data-root DIR
   python -m benchmarks.adaptation pairs/* --seeds 0 1 --ceiling --keys method.match_colours=0
 
-A pair's folder holds {source,target}/{images,labels}, with class indices as labels. The two sides share the steps
-before self-training starts. Runs are kept under --runs by a digest of their settings, and none is run twice.
+The two sides share the steps before self-training starts.
 """
 
-import argparse
 import contextlib
 import os
 import signal
-import statistics
-import sys
 from pathlib import Path
 from unittest import mock
 
-import numpy as np
-from PIL import Image
-
 import uda_seg
-from uda_seg.config.overrides import Request, Setting
-from uda_seg.config.recipe import recipe
-from uda_seg.config.training import training_config
+from uda_seg.config.overrides import Setting
 from uda_seg.errors import Interrupted
-from uda_seg.files import digest
-from uda_seg.hardware import default_device
-from uda_seg.reporting.tables import table
 from uda_seg.store import checkpoint
-from uda_seg.store.run_folder import RunFolder
 from uda_seg.training.building import build_data, build_method
 from uda_seg.training.saving import Checkpointer
-from uda_seg.training.sizing import resolve_auto
 
-BUILT_IN = ("day", "carla")
-QUIET = ("logger=none", "snapshots=0", "resume=true")
-
-
-def pair_keys(pair, data_root):
-    if pair in BUILT_IN:
-        return [f"experiment=best_{pair}", f"data_root={data_root}"]
-    values = {value for path in Path(pair, "source/labels").iterdir() for value in np.unique(Image.open(path))}
-    return [
-        "experiment=folders",
-        f"source.images={pair}/source/images",
-        f"source.labels={pair}/source/labels",
-        f"target.images={pair}/target/images",
-        f"target.val_labels={pair}/target/labels",
-        f"classes=[{','.join(f'class_{index}' for index in range(max(values - {255}) + 1))}]",
-    ]
-
-
-def settled(keys):
-    return resolve_auto(training_config(Request([*keys, *QUIET])), default_device())
-
-
-def folder_of(root, kind, keys):
-    return RunFolder(root / f"{kind}-{digest(recipe(settled(keys).plain()))[:8]}")
-
-
-def finished(folder, keys):
-    """The run's mIoU."""
-    if not folder.metrics.exists():
-        with contextlib.redirect_stdout(sys.stderr):
-            uda_seg.fit(*keys, *QUIET, run_dir=folder.path)
-    return folder.read_metrics()["miou"]
+from .pairs import QUIET, finished, folder_of, mean, pair_keys, pairs_parser, print_with_means, settled
 
 
 def shared_steps(root, twin_keys, steps):
@@ -117,6 +72,13 @@ def compare(root, data_keys, keys, sides):
     return scores["twin"], scores["recipe"]
 
 
+def default_run(root, data_keys, keys):
+    """The folder of the recipe's run with seed 0."""
+    data_keys = [*data_keys, "seed=0"]
+    compare(root, data_keys, keys, ["recipe"])
+    return folder_of(root, "recipe", [*data_keys, *keys]).path
+
+
 def is_shared(key):
     """Whatever helps without target images, the twin gets too."""
     adapts = key.startswith(("method", "beta", "prior", "guard", "augment.target_scale"))
@@ -143,18 +105,9 @@ def ceiling(root, data_keys):
     return folder.read_metrics()["miou"]
 
 
-def mean(values):
-    values = list(values)
-    return None if None in values else statistics.fmean(values)
-
-
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("pairs", nargs="+", help="folders, or day and carla")
-    parser.add_argument("--data-root", default=os.environ.get("UDA_SEG_DATA", "data"), help="for day and carla")
-    parser.add_argument("--runs", type=Path, default=Path("runs/adaptation"))
+    parser = pairs_parser(__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
-    parser.add_argument("--keys", nargs="*", default=[], help="changes to the recipe, as KEY=VALUE")
     parser.add_argument("--sides", nargs="*", default=["twin", "recipe"], help="those to train; others are only read")
     parser.add_argument("--ceiling", action="store_true", help="also train on half of the target's labels")
     options = parser.parse_args(arguments)
@@ -167,8 +120,7 @@ def main(arguments=None):
         gain = None if None in (twin, adapted) else adapted - twin
         top = ceiling(root, [*data_keys, *filter(is_shared, options.keys)]) if options.ceiling else None
         rows.append((Path(pair).name, twin, adapted, gain, top))
-    means = [mean(column) for column in list(zip(*rows, strict=True))[1:]]
-    print(table([*rows, ("mean", *means)], ["pair", "source only", "recipe", "gain", "ceiling"]))
+    print_with_means(rows, ["source only", "recipe", "gain", "ceiling"])
     return rows
 
 

@@ -4,23 +4,20 @@ import inspect
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
-from lightning import LightningModule
 from lightning.pytorch.utilities.parsing import collect_init_args
 from torch import Tensor, nn
 
 from uda_seg import distributed
-from uda_seg.data.batch import Batch, Fault, TargetBatch, training_batch
+from uda_seg.data.batch import Batch, TargetBatch, training_batch
 from uda_seg.errors import UserError, require_count, require_range
-from uda_seg.hardware import PRECISIONS, choose_precision
-from uda_seg.inference.predictor import Predictor
-from uda_seg.inference.scoring import ConfusionMatrix, flattened, summarise
 from uda_seg.keys import FILLED, KEPT, ActsIf, Supplied
 from uda_seg.methods import gradients, hparams
 from uda_seg.methods.acceleration import Acceleration, CastOnce, Compiled
+from uda_seg.methods.module import SegmentationModule
 from uda_seg.methods.optimization import Optimization, PolySchedule
 from uda_seg.methods.parts import FourierStyle, Panels, PatchMasking
 from uda_seg.methods.passes import Losses, Pass
@@ -36,7 +33,6 @@ from uda_seg.ops.schedules import Constant, Schedule
 from uda_seg.self_training.confidence import ConfidenceRule
 from uda_seg.self_training.seen import Seen, Supervision
 from uda_seg.self_training.teacher import MeanTeacher
-from uda_seg.store import checkpoint
 from uda_seg.store.framing import Framing
 
 Modules = Mapping[str, nn.Module] | Sequence[nn.Module] | None
@@ -49,7 +45,7 @@ IF_DISTORTED = ActsIf(
 )
 
 
-class Method(LightningModule):
+class Method(SegmentationModule):
     """A subclass writes `passes`. Each set of losses that it yields is back-propagated at once, so one pass's graph
     is in memory at a time. Gradients are then averaged over the ranks in one all-reduce.
 
@@ -92,14 +88,13 @@ class Method(LightningModule):
         clip: Supplied[float | None] = None,
         compile: Supplied[bool] = False,
     ) -> None:
-        super().__init__()
+        super().__init__(model, framing)
         require_range("method.dice", dice, 0)
         require_count("trainer.accumulate_grad_batches", accumulate)
         require_range("trainer.gradient_clip_val", clip or 0, 0)
         outermost_call = collect_init_args(inspect.currentframe(), [], (Method,))[-1]  # type: ignore[arg-type]
         self.save_hyperparameters(hparams.described(outermost_call))
 
-        self.model = model
         self.style = FourierStyle(beta if callable(beta) else Constant(beta), window)
         self.masking = PatchMasking(masking, mask_patch)
         self.distortion, self.source_distortion = distortion or Distortion(), source_distortion
@@ -117,8 +112,6 @@ class Method(LightningModule):
         self.optimization, self.accumulate, self.clip = optimization or Optimization(), accumulate, clip
         self.compiles, self.acceleration = compile, Acceleration()
         self.means, self.panels = RunningMeans(model.classes), Panels()
-        self.framing, self.confusion = framing, ConfusionMatrix(len(model.classes))
-        self.unreadable: str | None = None  # why an image was left out of a validation
         self._pseudo_labels: Supervision | None = None
 
     # What a subclass writes.
@@ -228,13 +221,6 @@ class Method(LightningModule):
     def configure_optimizers(self) -> Any:
         return self.optimization.configure(self.named_parameters(), self.trainer.max_steps, self.model.backbone)
 
-    def setup(self, stage: str) -> None:
-        data = self._data
-        if self.framing is None and hasattr(data, "target"):
-            self.framing = Framing.of(data)
-        for network in self._networks:
-            network.autocast = PRECISIONS[choose_precision(self.device, self.trainer.precision)]
-
     def on_fit_start(self) -> None:
         self.train()
 
@@ -298,16 +284,6 @@ class Method(LightningModule):
         every = self.trainer.log_every_n_steps or 50  # type: ignore[attr-defined]
         return self.global_step % every == 0 or self.global_step in (1, self.trainer.max_steps)
 
-    def log_row(self, row: Mapping[str, float]) -> None:
-        """Logs values that all ranks agree on, at the number of steps done."""
-        is_fitting = self.trainer.state.fn == "fit"
-        for name, value in row.items():
-            is_loss, to_loggers = name.startswith("loss/"), False if is_fitting else None
-            self.log(name, float(value), prog_bar=is_loss, logger=to_loggers, rank_zero_only=True)
-        # While fitting, `self.log` would skip the first and the last step, and repeat a value until it is replaced.
-        for logger in self.loggers if is_fitting and row and not self.trainer.sanity_checking else ():
-            logger.log_metrics(dict(row), self.global_step)
-
     def finite_means(self) -> dict[str, float]:
         """The means since the last row. It stops the run if a loss was not finite. All ranks must call it."""
         means = self.means.compute()
@@ -325,71 +301,6 @@ class Method(LightningModule):
             if callable(statistics := getattr(part, "statistics", None)):
                 row |= {f"{name}/{key}": value for key, value in statistics().items()}
         self.log_row(row)
-
-    # Using the model.
-
-    def forward(self, images: Tensor) -> Tensor:
-        """Logits (N, C, H, W) at the images' size, from RGB pixels of 0 to 255."""
-        return self.model.resize(self.model(images).logits, images.shape[2:])
-
-    def predictor(self) -> Predictor:
-        """The student as it is now, with its framing. It shares the weights, and the training or eval mode."""
-        return Predictor([(self.model, self.framing or Framing())])
-
-    def predict_step(self, batch: Any) -> Tensor:
-        """Class indices (N, H, W) of uint8 images, which may come first in a tuple."""
-        return self.predictor().predict(batch if isinstance(batch, Tensor) else batch[0])
-
-    def on_validation_start(self) -> None:
-        self.confusion.reset()
-        for buffer in self.model.buffers():  # without sync_batchnorm, each rank has its own running statistics
-            distributed.broadcast(buffer)
-
-    def validation_step(self, batch: Any) -> None:
-        if isinstance(batch, Fault):
-            self.unreadable = batch.message
-        elif batch:
-            self.confusion.update(self.predict_step(batch), batch[1])
-
-    def on_validation_epoch_end(self) -> None:
-        self.unreadable = next(filter(None, distributed.all_gather(self.unreadable)), None)
-        if self.unreadable:
-            return
-        data = self._data
-        on_source = hasattr(data, "held_back") and not data.validation.samples
-        means = data.source.means if hasattr(data, "held_back") and not on_source else None
-        metrics = summarise(self.confusion.compute(), self.model.classes, means)
-        self.log_row(flattened(metrics, "source" if on_source else "target"))
-
-    def on_validation_end(self) -> None:
-        if self.unreadable:  # only now, after the callbacks have had the chance to save
-            raise UserError(self.unreadable)
-
-    on_test_start, test_step = on_validation_start, validation_step
-    on_test_epoch_end, on_test_end = on_validation_epoch_end, on_validation_end
-
-    # Checkpoints.
-
-    def on_save_checkpoint(self, content: dict[str, Any]) -> None:
-        content |= checkpoint.header(self.model, self.framing or Framing())
-
-    def on_load_checkpoint(self, content: dict[str, Any]) -> None:
-        content |= checkpoint.upgraded(content)
-
-    @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **given: Any) -> Self:  # type: ignore[override]
-        """Rebuilds the model and the parts from their hyperparameters, but for those that are `given`."""
-        content = checkpoint.read(checkpoint_path)
-        arguments = {"framing": checkpoint.framing_of(content), "weights_only": True} | given
-        return super().load_from_checkpoint(content["path"], *args, **hparams.arguments_of(content, arguments))
-
-    @property
-    def _data(self) -> Any:
-        return self.trainer.datamodule  # type: ignore[attr-defined]
-
-    @property
-    def _networks(self) -> list[Segmenter]:
-        return [module for module in self.modules() if isinstance(module, Segmenter)]
 
     @property
     def _schedules(self) -> list[PolySchedule]:
