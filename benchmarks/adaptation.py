@@ -22,9 +22,9 @@ from uda_seg.training.saving import Checkpointer
 from .pairs import QUIET, finished, folder_of, mean, pair_keys, pairs_parser, print_with_means, settled
 
 
-def shared_steps(root, twin_keys, steps):
-    """The twin's run, stopped after so many steps."""
-    folder, start = folder_of(root, f"first_{steps}", twin_keys), Checkpointer.on_train_batch_start
+def shared_steps(root, keys, steps):
+    """A run that is stopped after so many steps."""
+    folder, start = folder_of(root, f"first_{steps}", keys), Checkpointer.on_train_batch_start
 
     def stop_in_time(self, trainer, *arguments):
         if trainer.global_step == steps:
@@ -33,7 +33,7 @@ def shared_steps(root, twin_keys, steps):
 
     if not folder.last.exists() or checkpoint.read(folder.last)["global_step"] < steps:
         with mock.patch.object(Checkpointer, "on_train_batch_start", stop_in_time), contextlib.suppress(Interrupted):
-            finished(folder, twin_keys)
+            finished(folder, keys)
     content = checkpoint.read(folder.last)
     if content["global_step"] < steps:
         raise KeyboardInterrupt
@@ -41,12 +41,13 @@ def shared_steps(root, twin_keys, steps):
 
 
 def branch(shared, folder, keys):
-    """Has a run go on from the shared steps. Its teacher starts as the student, and not as a short average of it."""
+    """Has a run go on from the shared steps. It takes those of their weights that it has a place for."""
     config = settled(keys)
     data = build_data(config)
     method = build_method(config, data, None if config.prior else shared)
     content = {key: value for key, value in shared.items() if key not in ("path", "data")}
-    content |= {"config": config.plain(), "state_dict": method.state_dict() | shared["state_dict"], "callbacks": {}}
+    state = {name: shared["state_dict"].get(name, own) for name, own in method.state_dict().items()}
+    content |= {"config": config.plain(), "state_dict": state, "callbacks": {}}
     content[checkpoint.KEY] = checkpoint.header(method.model, method.framing)[checkpoint.KEY]
     folder.begin(config.plain(), [folder.unadapted], {})
     if method.has_teacher:
@@ -58,6 +59,7 @@ def compare(root, data_keys, keys, sides):
     """The mIoU of the twin and of the recipe."""
     recipe_keys = [*data_keys, *keys]
     twin_keys = [*data_keys, *(key for key in keys if is_shared(key)), "method=source_only"]
+    first_keys = [*data_keys, *(key for key in keys if is_shared(key) or key.startswith("method.teacher"))]
     config = settled(recipe_keys)
     teacher, steps = config.method.teacher.build(), config.trainer.max_steps
     start = next((step for step in range(steps) if teacher.has_started(step, steps)), 0)
@@ -67,7 +69,7 @@ def compare(root, data_keys, keys, sides):
     for side, side_keys in {"twin": twin_keys, "recipe": recipe_keys}.items():
         folder = folder_of(root, side, side_keys)
         if side in sides and shares_steps and not folder.last.exists():
-            branch(shared_steps(root, twin_keys, start), folder, side_keys)
+            branch(shared_steps(root, first_keys, start), folder, side_keys)
         scores[side] = finished(folder, side_keys) if side in sides else folder.read_metrics().get("miou")
     return scores["twin"], scores["recipe"]
 

@@ -21,6 +21,7 @@ from uda_seg import (
     Seen,
     Supervision,
 )
+from uda_seg.data.pseudo_labels import PseudoLabels
 from uda_seg.data.synthetic import CLASSES
 from uda_seg.methods.parts import ColourMatching
 from uda_seg.methods.passes import Pass
@@ -445,13 +446,35 @@ def test_a_learned_projection_cannot_merge_two_classes():
     assert start / 4 < distance < 0.95 * start
 
 
-def test_the_student(model, data, trained, streets, tmp_path):
+@pytest.mark.parametrize("balance", [0, 0.5])
+def test_the_student(model, data, trained, streets, tmp_path, balance):
     def plain(student, teacher, batch, draws):
         logits = up(student(torch.cat([batch.source.images, batch.target.images]).double()).logits)
-        return ce(logits, torch.cat([batch.source.labels, batch.target.hard_labels]))
+        labels = torch.cat([batch.source.labels, batch.target.hard_labels])
+        shares = torch.stack([(labels == index).sum() for index in range(6)]).double() / (labels != 255).sum()
+        dice = plain_dice(logits, labels, (labels != 255) / (labels != 255).double().mean())
+        return ce(logits, labels, weight=(shares + 0.001) ** -balance) + dice
 
     labels = stored_labels(trained, streets, tmp_path, "class_balanced")
-    assert_trains_as(uda_seg.Student(model, optimization=SGD), data(labels), plain)
+    assert_trains_as(uda_seg.Student(model, balance=balance, dice=1, optimization=SGD), data(labels), plain)
+
+
+def test_a_balanced_student_sees_a_rare_class_of_the_target_in_a_quarter_of_its_crops(model, data, tmp_path):
+    store, labels = PseudoLabels(tmp_path, "hard", model.classes), np.zeros((96, 128), np.uint8)
+    samples = data().target_pool.samples
+    for sample in samples:
+        labels[40:42, 60:62] = sample == samples[3]
+        store.write_hard(0, sample, labels)
+    store.finish()
+
+    def share(balance):
+        module = data(f"pseudo_labels={tmp_path}", "crop=[16,16]", "batch_size=400")
+        crops = module.stream(uda_seg.Student(model, balance=balance).needs).batch(0).target
+        shows = (crops.hard_labels == 1).flatten(1).any(1)
+        assert (crops.ids[shows, 1] == 3).all()
+        return shows.float().mean()
+
+    assert share(0) < 0.02 and 0.2 < share(0.5) < 0.3
 
 
 def test_a_mirrored_teacher_labels_the_mirror_image_alike(model, data):

@@ -16,6 +16,7 @@ from uda_seg import UserError, fit
 from uda_seg.analysis.collapse import runaways
 from uda_seg.data.synthetic import CLASSES
 from uda_seg.errors import Interrupted
+from uda_seg.pipelines import distilling
 from uda_seg.store.run_folder import RunFolder
 
 from .helpers import QUICK, assert_same_weights, at_step, interrupt, put, saved, tiny
@@ -145,6 +146,8 @@ def test_a_student_learns_its_teachers_masks_and_resumes(streets, trained, monke
     )
     unseen = {path.name for path in (streets / "real/rgb").iterdir()} - {path.stem for path in labels}
 
+    monkeypatch.setattr(distilling, "RECIPE", (*distilling.RECIPE, "optimizer.lr=1", "method.balance=0"))
+    monkeypatch.setattr(distilling, "MOST_SIDE", 48)  # as a later release might
     rows = uda_seg.distill(*keys)["distillation"]
     theirs, ours = (
         np.stack([model.predict(streets / "real/rgb" / name) for name in unseen])

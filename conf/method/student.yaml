@@ -8,3 +8,4 @@ defaults:
 method:
   _target_: uda_seg.methods.student.Student
   dice: 1
+  balance: 0.5

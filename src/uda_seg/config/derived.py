@@ -1,5 +1,6 @@
 """The config of a run that builds on another, as fine-tuning and distillation do."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from uda_seg.config.training import training_config
 from uda_seg.errors import UserError
 from uda_seg.keys import FREE
 from uda_seg.store import checkpoint
+from uda_seg.store.run_folder import RunFolder
 
 
 class Parent:
@@ -42,13 +44,15 @@ class Parent:
         trainer = {"gradient_clip_val": self.config.trainer.gradient_clip_val}
         self.settings: dict[str, Any] = settings | {"trainer": trainer, "data_root": domains.root}
 
-    def child(self, *defaults: Override) -> TrainConfig:
-        """The `defaults` replace the parent's settings, and the user's keys replace both."""
-        fresh: list[Override] = [
-            Setting("classes", self.classes),
-            Setting("init", None),
-            Setting("pseudo_labels", None),
-            "guard=0",
-        ]
-        config = training_config(self.request, self.settings, [*fresh, *defaults])
+    def child(self, recipe: Sequence[Override], *inputs: Override) -> TrainConfig:
+        """A workflow's `recipe` and `inputs` replace the parent's settings, and the user's keys replace all.
+
+        A run that resumes keeps the recipe that it began with, so that a release may change it.
+        """
+        fresh = Setting("classes", self.classes), Setting("init", None), Setting("pseudo_labels", None), "guard=0"
+        config = training_config(self.request, self.settings, [*fresh, *recipe, *inputs])
+        if config.resume and config.run_dir and (last := RunFolder(config.run_dir).last).exists():
+            begun = Parent(last, self.request)
+            steps = Setting("trainer.max_steps", begun.config.trainer.max_steps)
+            config = training_config(self.request, begun.settings, [*fresh, steps, *inputs])
         return replace(config, method_name=None)

@@ -158,6 +158,10 @@ class AdaptationDataModule(LightningDataModule):
         mapper = pool.domain.mapper(self.classes)
         return [count_classes(pool.domain, group, mapper, len(self.classes)) for group in pool.groups]
 
+    def _stored_counts(self) -> list[Counts]:
+        assert self.stored is not None
+        return [self.stored.count(*each, self.classes) for each in enumerate(self.target_pool.groups)]
+
     @cached_property
     def native_sizes(self) -> tuple[Size, Size] | None:
         """The smallest and largest of a sample of the images that get the target's working size."""
@@ -217,7 +221,8 @@ class AdaptationDataModule(LightningDataModule):
             samplers.append(self._sampler("labelled", self.labelled_pool, self.augment.target_scale))
         target = None
         if "target" in needs:
-            target = TargetSampler(self.target_pool, self.classes, self.crop, self.augment, needs, self.stored)
+            counts = distributed.on_rank_zero(self._stored_counts) if "balanced" in needs else ()
+            target = TargetSampler(self.target_pool, self.classes, self.crop, self.augment, needs, self.stored, counts)
         slots = range(distributed.rank() * per_rank, (distributed.rank() + 1) * per_rank)
         return Stream(Alternating(samplers), target, self.seed, self.batch_size, slots, start)
 

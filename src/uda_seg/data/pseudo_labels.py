@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from uda_seg.data.class_counts import Counts, pixels_per_class
 from uda_seg.data.classes import Pixels, palette
 from uda_seg.data.formats.masks import read_mask, write_mask
 from uda_seg.data.listing import Sample
+from uda_seg.data.parallel import read_ahead
 from uda_seg.errors import UserError
 from uda_seg.files import atomic, read_json, require_format, write_json
 from uda_seg.ops.losses import IGNORE
@@ -62,6 +64,11 @@ class PseudoLabels:
         table = np.full(256, IGNORE, np.uint8)
         table[self._places(classes)] = range(len(classes))
         return table.take(read_mask(self.path(group, sample)).codes)
+
+    def count(self, group: int, samples: list[Sample], classes: Sequence[str]) -> Counts:
+        """(images, C): the pixels per class of hard labels."""
+        masks = read_ahead(lambda sample: self.read_hard(group, sample, classes), samples)
+        return np.stack([pixels_per_class(mask, len(classes)) for mask in masks])
 
     def read_soft(self, group: int, sample: Sample, classes: Sequence[str]) -> NDArray[np.float16]:
         path = self.path(group, sample)

@@ -8,22 +8,25 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import IterableDataset, get_worker_info
 
 from uda_seg.data.batch import Batch, Fault, SourceBatch, TargetBatch
+from uda_seg.data.classes import Pixels
 from uda_seg.data.formats.images import Size
 from uda_seg.data.label_map import LabelMap
 from uda_seg.data.pool import Pool
 from uda_seg.data.pseudo_labels import PseudoLabels
-from uda_seg.data.sampling import Counts, Sampling
+from uda_seg.data.sampling import BalancedSampling, Counts, Sampling
 from uda_seg.data.strong_view import strong_view
 from uda_seg.data.views import Augmentation, View
 from uda_seg.errors import UserError
 from uda_seg.ops.draws import generator
 
 Fields = dict[str, NDArray[Any]]
+Drawn = tuple[tuple[int, int], Pixels, View]  # the group and index of an image, its pixels, and a view of it
 IMAGE_FIELDS = ("images", "style", "whole", "strong")
 
 
@@ -69,9 +72,14 @@ class TargetSampler:
     augment: Augmentation
     needs: frozenset[str] = frozenset()
     stored: PseudoLabels | None = None
+    counts: Sequence[Counts] = ()  # of each group's stored labels, if every second crop is to be class-balanced
 
     def __call__(self, seed: int, position: int) -> Fields:
-        (group, index), image, view = self._draw("target", seed, position)
+        draw = self._draw
+        if self.counts:
+            position, is_balanced = divmod(position, 2)
+            draw = self._draw_by_class if is_balanced else draw
+        (group, index), image, view = draw("target", seed, position)
         sample = self.pool.groups[group][index]
         fields: Fields = {"images": view.image(image), "ids": np.array([group, index]), "theta": view.theta()}
         fields["valid"], fields["trusted"] = view.inside(), view.inside(self.pool.domain.margins)
@@ -89,14 +97,22 @@ class TargetSampler:
             fields["strong"], fields["strong_valid"], fields["strong_theta"] = strong
         return fields
 
-    def _draw(self, purpose: str, seed: int, position: int) -> tuple[tuple[int, int], NDArray[np.uint8], View]:
+    def _draw(self, purpose: str, seed: int, position: int) -> Drawn:
         group, index = self.pool.locate(purpose, seed, position)
         image, rng = self.pool.image(self.pool.groups[group][index]), generator(purpose, seed, position)
-        return (
-            (group, index),
-            image,
-            View.draw(rng, image.shape, self.crop, self.augment.target_scale, self.augment.flip),
-        )
+        return (group, index), image, self._view(rng, image)
+
+    def _draw_by_class(self, purpose: str, seed: int, position: int) -> Drawn:
+        assert self.stored is not None
+        sampling, rng = BalancedSampling(), generator(f"{purpose} by class", seed, position)
+        group = position % len(self.pool.groups)
+        index, wanted = sampling.choose(rng, self.counts[group])
+        sample = self.pool.groups[group][index]
+        image, labels = self.pool.image(sample), self.stored.read_hard(group, sample, self.classes)
+        return (group, index), image, sampling.place(rng, labels, wanted, partial(self._view, rng, image))
+
+    def _view(self, rng: Generator, image: Pixels) -> View:
+        return View.draw(rng, image.shape, self.crop, self.augment.target_scale, self.augment.flip)
 
 
 @dataclass

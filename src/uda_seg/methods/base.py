@@ -145,12 +145,13 @@ class Method(SegmentationModule):
             images = self.source_distortion(images, self.draws, "source")
         return self.student("source", images, Supervision(labels, mean_over(labels != IGNORE)))
 
-    def supervised(self, seen: Pass) -> dict[str, Tensor]:
-        """The cross-entropy of a pass, its Dice loss, and its `extra_losses`."""
-        extra, arguments = self.extra_losses(seen), (seen.logits, seen.labels, seen.weights)
-        terms = {seen.name: self.acceleration.function(cross_entropy)(*arguments)}
+    def supervised(self, seen: Pass, weights: Tensor | None = None) -> dict[str, Tensor]:
+        """The cross-entropy of a pass, with other `weights` if given, its Dice loss, and its `extra_losses`."""
+        extra, weights = self.extra_losses(seen), seen.weights if weights is None else weights
+        terms = {seen.name: self.acceleration.function(cross_entropy)(seen.logits, seen.labels, weights)}
         if self.dice:
-            terms[f"{seen.name}_dice"] = self.dice * self.acceleration.function(dice_loss)(*arguments)
+            dice = self.acceleration.function(dice_loss)(seen.logits, seen.labels, seen.weights)
+            terms[f"{seen.name}_dice"] = self.dice * dice
         return terms | extra
 
     def extra_losses(self, seen: Pass) -> dict[str, Tensor]:

@@ -20,6 +20,14 @@ def mean_over(counted: Tensor) -> Tensor:
     return counted / distributed.mean(counted).clamp(min=1e-12)
 
 
+def class_weights(labels: Tensor, power: float) -> Tensor:
+    """Each label's (share of its class + 0.001)^−power, scaled to a mean of 1 over the pixels of all ranks."""
+    pixels = labels.flatten().long()
+    areas = torch.zeros(IGNORE + 1, device=labels.device).index_add_(0, pixels, (pixels != IGNORE).float())
+    shares = F.normalize(distributed.all_reduce(areas), p=1, dim=0)
+    return mean_over((shares + 1e-3).pow(-power)[labels.long()] * (labels != IGNORE))
+
+
 def cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     """The mean of −w·ln p_y, to which ignored pixels add 0."""
     return (F.cross_entropy(logits, labels.long(), ignore_index=IGNORE, reduction="none") * weights).mean()

@@ -12,9 +12,9 @@ from uda_seg.config.overrides import Override, Request, Setting
 from uda_seg.config.schema import TrainConfig
 from uda_seg.data.datamodule import AdaptationDataModule
 from uda_seg.data.fingerprint import content_of, fingerprint
+from uda_seg.data.listing import counted
 from uda_seg.data.pseudo_labels import MANIFEST
 from uda_seg.data.scored import as_batch
-from uda_seg.errors import UserError
 from uda_seg.files import digest, write_json
 from uda_seg.inference.export import export_cost
 from uda_seg.inference.labelling import predicted_labels
@@ -29,29 +29,29 @@ from uda_seg.training.building import build_data
 from uda_seg.training.heartbeat import heartbeat
 from uda_seg.training.launch import launch
 from uda_seg.training.outcome import say
+from uda_seg.training.preflight import require_inputs_elsewhere
 from uda_seg.training.run import named_run, train
 from uda_seg.training.sizing import resolve_auto
 
 RECIPE = (
-    "name=distill",
     "method=student",
     "model=mobilenet",
     "optimizer=adamw",
-    "optimizer={lr:1e-3,head_scale:2,warmup:50}",
+    "optimizer={lr:6e-4,head_scale:20,warmup:50}",
     "sampling=balanced",
     "batch_size=4",
     "augment={source_scale:[0.6,1.4],target_scale:[0.7,1.4],flip:true}",
-    "trainer.max_steps=1500",
+    "trainer.max_steps=2000",
     "target.hold_back=0.1",
 )
-MOST_SIDE, CROP, MOST_TIMED_SIDE = 448, 224, 4096
+MOST_SIDE, CROP, MOST_TIMED_SIDE = 336, 160, 4096
 COLUMNS = {"agreement": "agreement (mIoU)", "miou": "mIoU", "milliseconds": "ms in ONNX Runtime", "megabytes": "MB"}
 
 
 def distil(teacher: str | Path, request: Request) -> Result:
     parent = Parent(teacher, request)
     parent.settings["test"] = {}  # the student is applied as it was trained
-    config = parent.child(*RECIPE, *_sizes(parent))
+    config = parent.child([*RECIPE, *_sizes(parent)], "name=distill")
     device = launch(config.trainer)
     with heartbeat():
         config = resolve_auto(named_run(config), device)
@@ -71,10 +71,9 @@ def distil(teacher: str | Path, request: Request) -> Result:
     distributed.on_rank_zero(lambda: write_json(folder.metrics, metrics | {"distillation": rows}))
     text = table([(name, *map(row.get, COLUMNS)) for name, row in rows.items()], ["", *COLUMNS.values()])
     height, width = rows["student"]["shape"]
-    text += (
-        f"\n\nAgreement is on {len(data.held_back_target)} target images that the student has not seen. Latency is for "
-        f"{width}×{height} on {torch.get_num_threads()} threads."
-    )
+    text += f"\n\nLatency is for {width}×{height} on {counted(torch.get_num_threads(), 'thread')}."
+    if unseen := len(data.held_back_target):
+        text += f" Agreement is on {counted(unseen, 'target image')} that the student has not seen."
     say(f"\n{text}")
     return Result(metrics | {"distillation": rows}, text)
 
@@ -99,10 +98,7 @@ def _sizes(parent: Parent) -> list[Override]:
 
 
 def _require_free(folder: RunFolder, config: TrainConfig, teacher: str | Path) -> None:
-    if checkpoint.locate(teacher).resolve() in {path.resolve() for path in folder.own_files()}:
-        raise UserError(
-            f"{teacher} is the teacher, which a run in {folder.path} would replace. Choose another run_dir."
-        )
+    require_inputs_elsewhere([("checkpoint", checkpoint.locate(teacher))], folder)
     folder.require_free(config.resume, config.overwrite)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from uda_seg.config.derived import Parent
-from uda_seg.config.overrides import Request, Setting
+from uda_seg.config.overrides import Override, Request, Setting
 from uda_seg.config.schema import TrainConfig
 from uda_seg.data.domain_keys import as_paths
 from uda_seg.data.label_map import IGNORED_NAME, class_names, is_by_name, values_of
@@ -20,17 +20,15 @@ LEAST_STEPS, MOST_STEPS = 150, 1000  # between these, a quarter of the parent's
 def finetuning_config(checkpoint: str | Path, images: str | Path, labels: str | Path, request: Request) -> TrainConfig:
     parent = Parent(checkpoint, request)
     steps = min(max(int(parent.config.trainer.max_steps) // 4, LEAST_STEPS), MOST_STEPS)
-    config = parent.child(
-        "name=finetune",
+    warmup = min(parent.config.optimizer.warmup, steps // 5)
+    recipe: list[Override] = [
         "method=source_only",
-        Setting("init", checkpoint),
-        Setting("labelled", _labelled(parent, Path(images), corrected_labels(labels))),
         Setting("method.dice", parent.config.method.dice),
         Setting("trainer.max_steps", steps),
-        Setting(
-            "optimizer", {"warmup": min(parent.config.optimizer.warmup, steps // 5), "horizon": 0, "drop_every": 0}
-        ),
-    )
+        Setting("optimizer", {"warmup": warmup, "horizon": 0, "drop_every": 0}),
+    ]
+    labelled = _labelled(parent, Path(images), corrected_labels(labels))
+    config = parent.child(recipe, "name=finetune", Setting("init", checkpoint), Setting("labelled", labelled))
     return config if "classes" in config.given else replace(config, classes=[*parent.classes, *_new_classes(config)])
 
 

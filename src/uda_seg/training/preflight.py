@@ -1,22 +1,20 @@
 """What a run makes sure of before it touches its folder."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
 
-from uda_seg.config.schema import TrainConfig
 from uda_seg.data.datamodule import AdaptationDataModule
 from uda_seg.data.formats.images import Size, working_size
 from uda_seg.errors import UserError
 from uda_seg.methods.base import Method
 from uda_seg.store.run_folder import RunFolder
-from uda_seg.training.provenance import input_files
 
 
-def require_inputs_elsewhere(config: TrainConfig, replaced: Sequence[Path], folder: RunFolder) -> None:
-    doomed = {path.resolve() for path in replaced}
-    for key, path in input_files(config):
+def require_inputs_elsewhere(inputs: Iterable[tuple[str, Path]], folder: RunFolder) -> None:
+    doomed = {path.resolve() for path in folder.own_files()}
+    for key, path in inputs:
         if path.resolve() in doomed:
             raise UserError(f"{key} is {path}, which a new run in {folder.path} would replace. Choose another run_dir.")
 

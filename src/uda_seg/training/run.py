@@ -25,7 +25,7 @@ from uda_seg.training.heartbeat import heartbeat
 from uda_seg.training.launch import launch
 from uda_seg.training.outcome import conclude, say, summary
 from uda_seg.training.preflight import require_inputs_elsewhere, try_sizes
-from uda_seg.training.provenance import Provenance, continued, digests, provenance
+from uda_seg.training.provenance import Provenance, continued, digests, input_files, provenance
 from uda_seg.training.resuming import as_it_began, recorded_data, require_same_data
 from uda_seg.training.saving import Checkpointer, handling_signals
 from uda_seg.training.sizing import resolve_auto
@@ -67,7 +67,7 @@ class Run:
             config = as_it_began(config, resumed["config"], str(folder.last))
             before = distributed.on_rank_zero(lambda: recorded_data(resumed))
         else:
-            distributed.on_rank_zero(lambda: require_inputs_elsewhere(config, folder.own_files(), folder))
+            distributed.on_rank_zero(lambda: require_inputs_elsewhere(input_files(config), folder))
         config = resolve_auto(config, device)
 
         data = build_data(config, before and before["held_back"].keys())
