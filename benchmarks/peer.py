@@ -13,10 +13,10 @@ STRIDE = 16
 class Encoder(uda_seg.Backbone):
     takes_any_size = True
 
-    def __init__(self, pretrained):
+    def __init__(self, name, pretrained):
         super().__init__()
         weights = "imagenet" if pretrained else None
-        self.net = smp.encoders.get_encoder("tu-mobilenetv2_100", weights=weights, output_stride=STRIDE)
+        self.net = smp.encoders.get_encoder(name, weights=weights, output_stride=STRIDE)
         self.channels = self.net.out_channels
 
     def forward(self, images):

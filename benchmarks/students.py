@@ -38,10 +38,11 @@ def peer(student, folder, data_keys, target, seconds):
     keys = [*data_keys, *QUIET, *(key for key in RECIPE if key.startswith(("optimizer", "sampling", "augment")))]
     keys += [
         "method=source_only",
-        "model=mobilenet",
-        "model.backbone={kind:benchmarks.peer.Encoder}",
+        "model.frozen=0",
+        "model.backbone={kind:benchmarks.peer.Encoder,name:tu-mobilenetv2_100}",
         "model.head={kind:benchmarks.peer.Decoder}",
         "augment.target_scale=[1,1]",
+        "optimizer.layer_decay=1",
     ]
     settings = {"crop": config["crop"], "batch_size": 2 * config["batch_size"]}
     settings |= {f"{role}.size": config[role]["size"] for role in ("source", "target")}
