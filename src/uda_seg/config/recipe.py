@@ -11,13 +11,18 @@ from uda_seg.errors import UserError, abridge
 from uda_seg.keys import FREE
 
 
+def with_defaults(stored: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A stored config with the keys that have been added since. Their defaults do what was done without them."""
+    with suppress(UserError):  # a report may show a run whose parts are not installed here
+        stored = complete(SCHEMA, stored)
+    return stored
+
+
 def recipe(config: Mapping[str, Any]) -> dict[str, Any]:
     """The deciding keys of a plain config, dotted. Of a path it keeps only whether there is one."""
-    with suppress(UserError):  # a report may show a run whose parts are not installed here
-        config = complete(SCHEMA, config)
     kept: dict[str, Any] = {}
     free = []
-    for name, key, value, _, is_section in entries(SCHEMA, config):
+    for name, key, value, _, is_section in entries(SCHEMA, with_defaults(config)):
         if FREE in key.marks:
             free.append(name)
         if is_section or is_below(name, *free):

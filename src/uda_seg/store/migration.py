@@ -77,8 +77,6 @@ def _with_chain(method: dict[str, Any]) -> dict[str, Any]:
             "towards": towards,
             "lowest": -3 - centres,
         }
-    if "paste" in method:
-        method["match_colours"] = 0.0
     if method["_target_"].endswith(".ProDA"):  # its denoised labels never passed through these
         confidence = {"threshold": 0, "minimum": 0.0}
     return method | {"refiners": refiners, "confidence": confidence}

@@ -8,7 +8,7 @@ from typing import Any
 
 from uda_seg.config.checking import entries
 from uda_seg.config.overrides import is_below
-from uda_seg.config.recipe import recipe, require_same
+from uda_seg.config.recipe import recipe, require_same, with_defaults
 from uda_seg.config.schema import SCHEMA, TrainConfig
 from uda_seg.errors import UserError
 from uda_seg.keys import FREE, KEPT
@@ -21,7 +21,7 @@ FIX = "Resume with its settings and data, or start another run_dir; init= starts
 def as_it_began(config: TrainConfig, stored: Mapping[str, Any], what: str, fix: str = FIX) -> TrainConfig:
     """The config with what the `stored` one settled for `auto` and KEPT keys. Any other difference is refused."""
     tree = config.plain()
-    before = {entry.name: entry.value for entry in entries(SCHEMA, stored)}
+    before = {entry.name: entry.value for entry in entries(SCHEMA, with_defaults(stored))}
     now = list(entries(SCHEMA, config.plain()))
     for name, key, value, *_ in now:
         if name in before and value == "auto" and FREE not in key.marks:
