@@ -142,6 +142,14 @@ def test_any_frame_of_a_clip_is_found_by_its_number(tmp_path, extension):
         np.testing.assert_array_equal(read_image(path, frame=index), streamed[index])
 
 
+def test_a_clip_whose_tags_are_not_utf8_is_read(tmp_path):
+    path = write_video(tmp_path / "a.mp4", [RGB] * 2)
+    frame, content = read_image(path, frame=1), path.read_bytes()
+    assert b"Lavf" in content and b"VideoHandler" in content
+    (tmp_path / "b.mp4").write_bytes(content.replace(b"Lavf", b"L\xe4vf").replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    np.testing.assert_array_equal(read_image(tmp_path / "b.mp4", frame=1), frame)
+
+
 def test_a_loaders_worker_reads_frames_after_its_parent_has(tmp_path):
     path = write_video(tmp_path / "a.mp4", [RGB] * 2)
     frame = read_image(path, frame=1)

@@ -45,7 +45,7 @@ def probe(path: Path) -> Clip:
         untimed = container.format.name in UNTIMED_CONTAINERS and stream.codec_context.has_b_frames
         timestamps = () if untimed or len(known) < len(times) else tuple(known)
         rate = stream.average_rate or stream.guessed_rate or USUAL_RATE
-        return Clip(len(times), rate, _is_deep(stream), timestamps)
+        return Clip(len(times), Fraction(rate.numerator, rate.denominator), _is_deep(stream), timestamps)
 
 
 def stream_values(path: Path) -> Iterator[Values]:
@@ -94,7 +94,7 @@ def _opened(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
     import av
 
     try:
-        with av.open(str(path.absolute()), metadata_errors="replace") as container:
+        with av.open(str(path.absolute())) as container:
             if not container.streams.video:
                 raise UserError(f"{path} holds no video. Replace or remove it.")
             container.streams.video[0].thread_count = 1
