@@ -59,7 +59,7 @@ def distil(teacher: str | Path, request: Request) -> Result:
         distributed.on_rank_zero(lambda: _require_free(folder, config, teacher))
         check_needs([config])
         data = build_data(config)
-        labels = _teacher_labels(teacher, data, folder, device)
+        labels = _teacher_labels(teacher, data, folder, device, config.trainer.precision)
     metrics = train(replace(config, pseudo_labels=str(labels)))
 
     predictor = load(teacher, device)
@@ -102,7 +102,9 @@ def _require_free(folder: RunFolder, config: TrainConfig, teacher: str | Path) -
     folder.require_free(config.resume, config.overwrite)
 
 
-def _teacher_labels(teacher: str | Path, data: AdaptationDataModule, folder: RunFolder, device: torch.device) -> Path:
+def _teacher_labels(
+    teacher: str | Path, data: AdaptationDataModule, folder: RunFolder, device: torch.device, precision: str | int
+) -> Path:
     """Their folder is named by what they were made from, so that a resumed run finds them, and no stale ones."""
 
     def name() -> str:
@@ -112,7 +114,7 @@ def _teacher_labels(teacher: str | Path, data: AdaptationDataModule, folder: Run
     labels = folder.path / "teacher_labels" / distributed.on_rank_zero(name)
     if not distributed.on_rank_zero((labels / MANIFEST).exists):
         say(f"The teacher labels {len(data.target_pool.samples)} target images.")
-        predicted_labels(load(teacher, device, "auto"), data.target_pool, labels)
+        predicted_labels(load(teacher, device, precision), data.target_pool, labels)
     return labels
 
 
