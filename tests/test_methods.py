@@ -86,12 +86,15 @@ def ce(logits, labels, **options):
 
 
 def assert_trains_as(method, data, plain_loss):
-    """Plain SGD on `plain_loss`, with one backward pass and a mean teacher, must give the method's weights."""
+    """Plain SGD on `plain_loss`, with one backward pass and a mean teacher, must give the method's weights.
+
+    Both run in float64, as in float32 a ReLU near 0 falls on another side on another processor.
+    """
     student = copy.deepcopy(method.model).double()
     teacher, start = copy.deepcopy(student).requires_grad_(False), copy.deepcopy(student.state_dict())
     groups = [{"params": student.backbone.parameters()}, {"params": student.head.parameters()}]
     optimizer = torch.optim.SGD(groups, LR, momentum=0.9, weight_decay=5e-4)
-    for step, (batch, draws, _) in enumerate(run(method, data)):
+    for step, (batch, draws, _) in enumerate(run(method.double(), data)):
         for group, scale in zip(optimizer.param_groups, (1, 2), strict=True):
             group["lr"] = scale * LR * (1 - step / STEPS) ** 0.9
         optimizer.zero_grad()
@@ -104,7 +107,7 @@ def assert_trains_as(method, data, plain_loss):
         torch.cat([(value - start[key]).flatten() for key, value in net.named_parameters()])
         for net in (method.model, student)
     )
-    assert (found - wanted).norm() < 2e-3 * wanted.norm()
+    assert (found - wanted).norm() < 1e-5 * wanted.norm()
 
 
 def test_fda(model, data):
