@@ -1,15 +1,16 @@
 """The benchmarks on real pairs judge what a user's own commands give."""
 
 import shutil
+import statistics
 from pathlib import Path
 
 import pytest
 
 import uda_seg
-from benchmarks import adaptation, few_labels, students
+from benchmarks import adaptation, few_labels, priors, students
 from uda_seg import fit
 
-from .helpers import assert_same_weights, saved
+from .helpers import QUICK, assert_same_weights, saved
 
 pytestmark = pytest.mark.slow
 TINY = ["model=tiny", "source.size=96", "crop=[64,64]", "trainer.max_steps=6", "trainer.precision=32"]
@@ -59,3 +60,16 @@ def test_a_student_is_scored_on_images_that_it_never_saw():
     [student] = RUNS.glob("students-*/student")
     assert (row["teacher"], row["student"]) == (score(*RUNS.glob("recipe-*")), score(student))
     assert learned(student, "target") == {"0000.png", "0002.png", "0004.png"}
+
+
+def test_each_prior_is_scored_over_straight_runs_of_its_seeds(downloads):
+    keys = [*TINY, "target.size=96"]
+    options = ["--data-root", str(downloads), "--priors", "none", "random", "--seeds", "0", "1"]
+    rows = priors.main(["day", *options, "--keys", *keys])
+    methods = {"none": ["experiment=dacs_day"], "random": ["experiment=dap_day", "prior=random"]}
+    for (_, prior, miou, deviation, *_), (name, method) in zip(rows, methods.items(), strict=True):
+        straight = [*method, *keys, *QUICK, f"data_root={downloads}"]
+        scores = [fit(*straight, seed=seed, run_dir=f"{name}{seed}")["miou"] for seed in (0, 1)]
+        assert (prior, miou, deviation) == (name, statistics.fmean(scores), statistics.stdev(scores))
+        for run in Path("runs/adaptation/day").glob(f"{name}-*"):
+            assert_same_weights(run, f"{name}{saved(run)['config']['seed']}")
