@@ -19,7 +19,7 @@ from uda_seg.errors import Interrupted
 from uda_seg.pipelines import distilling
 from uda_seg.store.run_folder import RunFolder
 
-from .helpers import QUICK, assert_same_weights, at_step, interrupt, put, saved, tiny
+from .helpers import QUICK, assert_same_weights, at_step, interrupt, put, saved, stored_labels, tiny
 
 
 def late(streets, trained, run_dir, *keys):
@@ -127,6 +127,14 @@ def test_finetuning_reads_masks_by_the_runs_map_and_never_replaces_its_parent(st
 
 
 @pytest.mark.slow
+def test_a_student_that_began_unbalanced_resumes_so(streets, trained, monkeypatch):
+    keys = "method=student", stored_labels(trained, streets, Path("labels"), "confident")
+    fit(*tiny(streets, "straight", *keys, "method.balance=0"))
+    interrupt(monkeypatch, 2, tiny(streets, "broken", *keys, "method.balance=0"))
+    fit(*tiny(streets, "broken", *keys, "resume=true"))
+    assert_same_weights("straight", "broken")
+
+
 def test_a_student_learns_its_teachers_masks_and_resumes(streets, trained, monkeypatch):
     keys = (
         *QUICK,

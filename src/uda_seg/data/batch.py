@@ -17,7 +17,10 @@ class SourceBatch(NamedTuple):
 
 
 class TargetBatch(NamedTuple):
-    """There is no field for ground truth. The optional ones are filled for methods that need them."""
+    """There is no field for ground truth. The optional ones are filled for methods that need them.
+
+    A method that also needs `balanced` gets every second crop by class-balanced sampling of the stored labels.
+    """
 
     images: Tensor
     ids: Tensor  # (N, 2): the folder, and the image's index in it

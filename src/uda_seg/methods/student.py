@@ -1,12 +1,13 @@
 """A student that learns stored labels of the target, such as a larger model's."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 
 from uda_seg.data.batch import Batch
 from uda_seg.errors import require_range
+from uda_seg.keys import KEPT
 from uda_seg.methods.base import Method, target_of
 from uda_seg.methods.passes import Losses
 from uda_seg.models.segmenter import Segmenter
@@ -23,7 +24,7 @@ class Student(Method):
 
     reads = frozenset({"target", "hard"})
 
-    def __init__(self, model: Segmenter, *, balance: float = 0.0, **parts: Any) -> None:
+    def __init__(self, model: Segmenter, *, balance: Annotated[float, KEPT] = 0.0, **parts: Any) -> None:
         super().__init__(model, **parts)
         require_range("method.balance", balance, 0, 1)
         self.balance = balance
