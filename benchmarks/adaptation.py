@@ -84,7 +84,7 @@ def default_run(root, data_keys, keys):
 def is_shared(key):
     """Whatever helps without target images, the twin gets too."""
     adapts = key.startswith(("method", "beta", "prior", "guard", "augment.target_scale"))
-    return not adapts or key.startswith("method.dice=")
+    return not adapts or key.startswith("method.dice")
 
 
 def ceiling(root, data_keys):

@@ -51,7 +51,6 @@ OTHER = {
     "method.window": "rectangle",
     "method.mask_patch": 8,
     "method.paste": {"random": "smallest", "smallest": "random"},
-    "method.dice_on": {"all": "source", "source": "all"},
     "method.mentor": "nowhere",
     "method.teacher.momentum": 0.1,
     "method.teacher.start": 0.9,
@@ -65,7 +64,7 @@ PER_METHOD = ("method", "beta", "prior", "augment.target_scale", "augment.distor
 
 def other_value(name, value):
     if name in OTHER:
-        return OTHER[name][value] if name in ("method.paste", "method.dice_on") else OTHER[name]
+        return OTHER[name][value] if name == "method.paste" else OTHER[name]
     if isinstance(value, bool):
         return not value
     assert isinstance(value, int | float), f"Give {name} another value in OTHER."

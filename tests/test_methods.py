@@ -159,8 +159,7 @@ def test_dacs_with_masked_consistency(model, data):
     assert_trains_as(uda_seg.DACS(model, optimization=SGD, **parts), data(), plain)
 
 
-@pytest.mark.parametrize("dice_on", ["all", "source"])
-def test_the_default_recipes_self_training(model, data, dice_on):
+def test_the_default_recipes_self_training(model, data):
     past, bias = {}, torch.zeros(len(CLASSES), 1, 1, dtype=torch.float64)
 
     def recent(name, value):
@@ -184,8 +183,8 @@ def test_the_default_recipes_self_training(model, data, dice_on):
         assert 0.02 < (confidence < 0.8).double().mean() < 0.9 and (pseudo != p.argmax(1)).any()
         return pseudo.masked_fill(confidence < 0.8, 255)
 
-    def loss(logits, labels, dice):
-        return ce(logits, labels, reduction="none").mean() + dice * plain_dice(logits, labels, torch.ones(labels.shape))
+    def loss(logits, labels):
+        return ce(logits, labels, reduction="none").mean() + 2 * plain_dice(logits, labels, torch.ones(labels.shape))
 
     def plain(student, teacher, batch, draws):
         images, labels, target = batch.source.images.double(), batch.source.labels.long(), batch.target.images.double()
@@ -195,15 +194,14 @@ def test_the_default_recipes_self_training(model, data, dice_on):
             masks.append(torch.isin(each, values[areas.argsort()][:-1][: (len(values) + 1) // 2]))
         m = torch.stack(masks)
         mixed = up(student(torch.where(m[:, None], images, target)).logits)
-        pseudo = torch.where(m, labels, label(teacher(target)))
-        return loss(up(student(images).logits), labels, 2) + loss(mixed, pseudo, 2 if dice_on == "all" else 0)
+        return loss(up(student(images).logits), labels) + loss(mixed, torch.where(m, labels, label(teacher(target))))
 
     refiners = [
         PrototypeVote(CLASSES, model.backbone.channels[-1], 8, "width"),
         DistributionAlignment(CLASSES, "mixed", -11),
     ]
     chain = {"teacher": MeanTeacher(0.6), "refiners": refiners, "confidence": ConfidenceRule(0, 0.8)}
-    method = uda_seg.DACS(model, paste="smallest", dice=2, dice_on=dice_on, **chain, distortion=CLEAN, optimization=SGD)
+    method = uda_seg.DACS(model, paste="smallest", dice=2, **chain, distortion=CLEAN, optimization=SGD)
     assert_trains_as(method, data(), plain)
 
 

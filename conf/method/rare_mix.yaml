@@ -9,7 +9,6 @@ method:
   _target_: uda_seg.methods.dacs.DACS
   paste: smallest
   match_colours: 0.5
-  dice_on: source
   teacher: {start: auto, momentum: 0.98}
   refiners:
     prototypes: {_target_: uda_seg.PrototypeVote}

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from uda_seg import distributed
 from uda_seg.data.batch import Batch, TargetBatch, training_batch
-from uda_seg.errors import UserError, require_choice, require_count, require_range
+from uda_seg.errors import UserError, require_count, require_range
 from uda_seg.keys import FILLED, KEPT, ActsIf, Supplied
 from uda_seg.methods import gradients, hparams
 from uda_seg.methods.acceleration import Acceleration, CastOnce, Compiled
@@ -43,10 +43,6 @@ IF_DISTORTED = ActsIf(
     lambda _, run: run.masks or (run.kind.self_trains and run.kind.teacher_labels),
     "It is for mixed and masked images, and this method has neither. The source's is augment.distortion.",
 )
-IF_DICE_ON_TARGET = ActsIf(
-    lambda keys, run: keys.dice and (run.masks or run.kind.labelled_passes(keys) != {"source"}),
-    "It needs method.dice, and a method that has labels of the target.",
-)
 
 
 class Method(SegmentationModule):
@@ -58,7 +54,6 @@ class Method(SegmentationModule):
     - `beta` restyles the source with the target's amplitudes, in a square or rectangular `window`.
     - `masking` is the share of `mask_patch`-sized patches hidden in one more pass over the target (MIC).
     - `dice` is the weight of a Dice loss beside each cross-entropy. It counts a small class as much as a large one.
-      With `dice_on="source"` pseudo-labels get none, as it would magnify their errors in the small classes.
     - `losses` are modules that get each `Pass`, and return a scalar or None. DAP's `prior` is one of them.
     - The `teacher`, the `refiners` in order and the `confidence` rule make the pseudo-labels.
     - `source_distortion` augments the source; `distortion` is for the mixed and the masked images.
@@ -80,7 +75,6 @@ class Method(SegmentationModule):
         masking: float = 0.0,
         mask_patch: Annotated[int, IF_MASKED] = 32,
         dice: float = 0.0,
-        dice_on: Annotated[str, KEPT, IF_DICE_ON_TARGET] = "all",
         losses: Modules = None,
         prior: Supplied[PriorLoss | None] = None,
         teacher: Annotated[MeanTeacher | None, FILLED, KEPT, IF_SELF_TRAINED] = None,
@@ -96,7 +90,6 @@ class Method(SegmentationModule):
     ) -> None:
         super().__init__(model, framing)
         require_range("method.dice", dice, 0)
-        require_choice("method.dice_on", dice_on, ["all", "source"])
         require_count("trainer.accumulate_grad_batches", accumulate)
         require_range("trainer.gradient_clip_val", clip or 0, 0)
         outermost_call = collect_init_args(inspect.currentframe(), [], (Method,))[-1]  # type: ignore[arg-type]
@@ -105,7 +98,7 @@ class Method(SegmentationModule):
         self.style = FourierStyle(beta if callable(beta) else Constant(beta), window)
         self.masking = PatchMasking(masking, mask_patch)
         self.distortion, self.source_distortion = distortion or Distortion(), source_distortion
-        self.dice, self.dice_on, self.losses = dice, dice_on, _by_name(losses)
+        self.dice, self.losses = dice, _by_name(losses)
         if prior is not None:
             self.losses["prior"] = prior
         self.teacher = teacher or MeanTeacher()
@@ -156,7 +149,7 @@ class Method(SegmentationModule):
         """The cross-entropy of a pass, with other `weights` if given, its Dice loss, and its `extra_losses`."""
         extra, weights = self.extra_losses(seen), seen.weights if weights is None else weights
         terms = {seen.name: self.acceleration.function(cross_entropy)(seen.logits, seen.labels, weights)}
-        if self.dice and self.dice_on in ("all", seen.name):
+        if self.dice:
             dice = self.acceleration.function(dice_loss)(seen.logits, seen.labels, seen.weights)
             terms[f"{seen.name}_dice"] = self.dice * dice
         return terms | extra
