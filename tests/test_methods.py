@@ -31,7 +31,7 @@ from uda_seg.self_training.denoising import PrototypeDenoising
 from uda_seg.store import checkpoint
 from uda_seg.training.building import build_data
 
-from .helpers import config_of, stored_labels, tiny
+from .helpers import at_step, config_of, stored_labels, tiny
 from .test_ops import plain_dice, plain_swap
 
 STEPS, LR = 3, 0.02
@@ -157,6 +157,21 @@ def test_dacs_with_masked_consistency(model, data):
         "mask_patch": 16,
     }
     assert_trains_as(uda_seg.DACS(model, optimization=SGD, **parts), data(), plain)
+
+
+def test_a_late_teacher_starts_as_the_student_and_then_averages(model, data, monkeypatch):
+    method, weights = uda_seg.DACS(model, teacher=MeanTeacher(0.6, start=0.7), optimization=SGD), []
+
+    def record(_):
+        networks = model, method.teacher.network
+        weights.append([torch.cat([each.detach().flatten() for each in net.parameters()]) for net in networks])
+
+    for step in (2, 3, 4):
+        at_step(monkeypatch, step, record)
+    run(method, data(), steps=4)
+    (earlier, _), (start, copied), (student, averaged) = weights
+    assert torch.equal(copied, start) and not torch.equal(earlier, start)
+    torch.testing.assert_close(averaged, 0.6 * start + 0.4 * student)
 
 
 def test_the_default_recipes_self_training(model, data):

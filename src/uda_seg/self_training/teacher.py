@@ -11,7 +11,6 @@ from uda_seg.errors import require_range
 from uda_seg.keys import ActsIf
 from uda_seg.models.segmenter import Output, Segmenter
 
-WAITING_MOMENTUM = 0.97  # until self-training starts, the teacher keeps up with a student that still learns fast
 AUTO_START, LEAST_STEPS = 0.55, 200  # a teacher that has not learned the source does harm
 IF_IT_LABELS = ActsIf(lambda _, run: run.kind.teacher_labels, "This method's teacher gives features, and no labels.")
 
@@ -62,9 +61,8 @@ class MeanTeacher(nn.Module):
         return progress >= self.start
 
     def momentum_at(self, step: int, steps: int) -> float:
-        """It ramps up, so that the first steps are a plain mean."""
-        momentum = min(1 - 1 / (step + 1), self.momentum)
-        return momentum if self.has_started(step, steps) else min(momentum, WAITING_MOMENTUM)
+        """It ramps up, so that the first steps are a plain mean. Until self-training, the teacher is the student."""
+        return min(1 - 1 / (step + 1), self.momentum) if self.has_started(step, steps) else 0.0
 
     @torch.no_grad()
     def update(self, student: Segmenter, momentum: float) -> None:
