@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 import uda_seg
 from uda_seg import Domain, UserError, suggest
-from uda_seg.analysis.suggestion import Cells, choose
+from uda_seg.analysis.suggestion import unlabelled_stretches
 from uda_seg.data.listing import Sample, samples_of
 from uda_seg.data.synthetic import CLASSES
 from uda_seg.inference.drafts import DraftFolder, corrected_labels
@@ -22,27 +23,22 @@ from .test_evaluate import read, taught  # noqa: F401
 from .test_predict import film, tree
 
 
-def kind_of_image(kind, of_class=0, doubt=0.1):
-    features = torch.eye(8)[kind] + 0.05 * torch.randn(10, 8)
-    return Cells(features, torch.eye(2)[of_class].repeat(10, 1) / 10, torch.full((10,), doubt))
+def test_it_spreads_its_picks_and_puts_a_later_round_between_them(trained, streets):
+    def picks(run, output):
+        return [int(each["name"][:4]) for each in suggest(checkpoint=run, count=2, output=output)["images"]]
+
+    assert picks(trained, "first") == [5, 15]
+    keys = {"images": "first/images", "labels": "first/labels", "run_dir": "better"}
+    uda_seg.finetune("trainer.max_steps=1", "logger=none", checkpoint=trained, **keys)
+    assert picks("better", "second") == [2, 12]
 
 
-def test_each_kind_of_image_is_covered_before_an_outlier_or_a_repeat():
-    kinds = [3, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 2, 2]
-    candidates = [kind_of_image(kind) for kind in kinds]
-    choices = choose(candidates, [], 3)
-    assert [kinds[each.candidate] for each in choices] == [0, 1, 2]
-    assert [each.stands_for for each in choices][:2] == [6, 4]
-    assert [kinds[each.candidate] for each in choose(candidates, [kind_of_image(0)], 2)] == [1, 2]
-
-
-@pytest.mark.parametrize("special", [{"of_class": 1}, {"doubt": 0.6}])
-def test_a_rare_class_and_doubt_count_for_more(special):
-    candidates = [
-        *(kind_of_image(kind) for kind in (0, 0, 0, 0, 1, 1, 1)),
-        *(kind_of_image(2, **special) for _ in "abc"),
-    ]
-    assert choose(candidates, [], 1)[0].candidate >= 7
+@given(st.lists(st.booleans(), min_size=1, max_size=40), st.integers(1, 12))
+def test_stretches_are_as_many_as_asked_and_hold_no_labelled_image(labelled, count):
+    stretches = [range(len(labelled))[each] for each in unlabelled_stretches(labelled, count)]
+    images = [index for stretch in stretches for index in stretch]
+    assert len(stretches) == min(count, labelled.count(False)) and all(stretches)
+    assert images == sorted(set(images)) and not any(labelled[index] for index in images)
 
 
 def labels_read(folder, labels, classes):

@@ -1,4 +1,4 @@
-"""Picks the target images whose labels will help most, and writes the model's labels of them to correct.
+"""Picks images to label, evenly over the target, and writes the model's labels of them to correct.
 
   uda-seg suggest checkpoint=runs/mine count=5 output=to_label
   uda-seg suggest checkpoint=runs/better input=new_footage.mp4 output=to_label_2
@@ -58,10 +58,11 @@ def suggest(
     folder = drafts.DraftFolder(output)
     earlier = folder.claim_all(overwrite, domain, samples)
 
-    found = suggest_images(predictor, domain, samples, domains.labelled_data(checkpoint), count, most_images)
+    found = suggest_images(domain, samples, domains.labelled_data(checkpoint), count, most_images)
     masks = [predictor.predict(domain.read_native(sample)) for sample in found.samples]
     written = folder.write_drafts(found.samples, masks, predictor.classes)
-    values = {"images": reasons(found, predictor.classes), "candidates": found.candidates, "left_out": found.left_out}
+    images = reasons(found, masks, predictor.classes)
+    values = {"images": images, "candidates": found.candidates, "left_out": found.left_out}
     folder.write_json(drafts.REASONS, values)
     with folder.open(drafts.SHEET) as file:
         draft_sheet(domain, found.samples, masks, predictor.classes).save(file, "PNG")

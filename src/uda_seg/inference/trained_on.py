@@ -28,16 +28,12 @@ class LabelledData:
             parts = self.source.split([listing.samples for listing in self.source.list_labelled()])
             trained, suspects = likely_copies([each for part, _ in parts for each in part], samples, len(samples))
             copies += same_pixels(self.source, trained, domain, suspects)
-        with suppress(UserError, OSError):
-            copies += same_pixels(self.labelled, self.labelled_samples(), domain, samples) if self.labelled else []
+        if self.labelled:
+            with suppress(UserError, OSError):
+                few = samples_of(self.labelled.list_labelled("labelled"))
+                copies += same_pixels(self.labelled, few, domain, samples)
         copied = {id(copy) for _, copy in copies}
         return found | {index for index, sample in enumerate(samples) if id(sample) in copied}
-
-    def labelled_samples(self) -> list[Sample]:
-        """The few labelled target images, as far as they are still there."""
-        with suppress(UserError, OSError):
-            return samples_of(self.labelled.list_labelled("labelled")) if self.labelled else []
-        return []
 
 
 @dataclass(frozen=True)

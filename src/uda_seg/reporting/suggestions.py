@@ -5,28 +5,32 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
-from uda_seg.analysis.suggestion import Choice, Suggestion
+from uda_seg.analysis.suggestion import Suggestion
 from uda_seg.data.classes import Pixels, palette
 from uda_seg.data.domain import Domain
 from uda_seg.data.listing import Sample, counted
 from uda_seg.data.overlays import thumbnails
+from uda_seg.errors import abridge
 from uda_seg.inference import drafts
 from uda_seg.reporting.sheets import sheet
 from uda_seg.reporting.tables import table
 
 
-def reasons(found: Suggestion, classes: Sequence[str]) -> list[dict[str, str]]:
-    rows = zip(drafts.draft_names(found.samples), found.samples, found.choices, strict=True)
-    return [{"name": name, "from": sample.where, "reason": _reason(choice, classes)} for name, sample, choice in rows]
+def reasons(found: Suggestion, masks: Sequence[Pixels], classes: Sequence[str]) -> list[dict[str, str]]:
+    rows = zip(drafts.draft_names(found.samples), found.samples, found.stretches, masks, strict=True)
+    return [
+        {"name": name, "from": sample.where, "reason": _reason(stretch, mask, classes)}
+        for name, sample, stretch, mask in rows
+    ]
 
 
-def _reason(choice: Choice, classes: Sequence[str]) -> str:
-    gains = sorted(zip(choice.gains, classes, strict=True), reverse=True)
-    helped = " and ".join(name for gain, name in gains[:2] if gain > 0)
-    adds = f"adds most for {helped}" if helped else "adds nothing new"
-    return f"nearest to {counted(choice.stands_for, 'image')}; {adds}; the model is {100 - choice.doubt:.0f}% sure"
+def _reason(stretch: Sequence[Sample], mask: Pixels, classes: Sequence[str]) -> str:
+    first, last = stretch[0].name, stretch[-1].name
+    place = f"midway from {first} to {last}" if len(stretch) > 1 else "stands for itself"
+    return f"{place}; the model finds {abridge([classes[index] for index in np.unique(mask)])}"
 
 
 def suggestion_text(values: Mapping[str, Any], checkpoint: str, folder: Path) -> str:
