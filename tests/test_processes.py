@@ -296,5 +296,6 @@ def test_memory_stays_flat(streets):
     keys = "method=dap", "prior=one_hot", "beta=random", "trainer.max_steps=5000", "logger=wandb"
     finish(spawn("train", *tiny(streets, "run", *keys)))
     used = {row["step"]: row["speed/memory_gb"] for row in RunFolder("run").read_history() if "speed/memory_gb" in row}
-    print(f"GB at steps 500 and 5,000: {used[500]}, {used[5000]}")
-    assert used[5000] - used[500] < 0.02
+    del used[5000]  # the last step also draws the run's first pictures and writes its first checkpoint
+    print(f"GB at steps 500 and 4,980: {used[500]}, {used[4980]}")
+    assert max(used.values()) - used[500] < 0.01
