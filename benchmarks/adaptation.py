@@ -61,8 +61,7 @@ def compare(root, data_keys, keys, sides):
     twin_keys = [*data_keys, *(key for key in keys if is_shared(key)), "method=source_only"]
     first_keys = [*data_keys, *(key for key in keys if is_shared(key) or key.startswith("method.teacher"))]
     config = settled(recipe_keys)
-    teacher, steps = config.method.teacher.build(), config.trainer.max_steps
-    start = next((step for step in range(steps) if teacher.has_started(step, steps)), 0)
+    start = config.method.teacher.build().labelling_steps(config.trainer.max_steps).start
     # Parts with weights of their own, or a restyled source, set the runs apart from their first step.
     shares_steps = start and not (config.restyles or config.prior or config.method.losses)
     scores = {}

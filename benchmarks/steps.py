@@ -30,6 +30,7 @@ DEFAULT = (
     "source=gta5",
     "target=cityscapes",
     "method.teacher.start=0",
+    "method.teacher.tail=0",
     "guard=0",
 )
 

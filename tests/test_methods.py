@@ -27,6 +27,7 @@ from uda_seg.methods.parts import ColourMatching
 from uda_seg.methods.passes import Pass
 from uda_seg.models.segmenter import Output
 from uda_seg.ops.draws import Draws
+from uda_seg.ops.masks import small_class_mask
 from uda_seg.self_training.denoising import PrototypeDenoising
 from uda_seg.store import checkpoint
 from uda_seg.training.building import build_data
@@ -157,6 +158,29 @@ def test_dacs_with_masked_consistency(model, data):
         "mask_patch": 16,
     }
     assert_trains_as(uda_seg.DACS(model, optimization=SGD, **parts), data(), plain)
+
+
+def test_a_student_with_another_view_gets_labels_that_moved_with_it_and_ends_on_the_source(model, data):
+    rows, columns = (torch.arange(64) - 5) % 64, (68 - torch.arange(64)) % 64
+
+    def plain(student, teacher, batch, draws):
+        images, labels, target = batch.source.images.double(), batch.source.labels.long(), batch.target.images.double()
+        source = ce(up(student(images).logits), labels)
+        if draws.step == STEPS - 1:
+            return source
+        pseudo = up(teacher(target).logits).argmax(1)
+        m = small_class_mask(batch.source.labels)
+        mixed = up(student(torch.where(m[:, None], images, target[:, :, rows][..., columns])).logits)
+        return source + ce(mixed, torch.where(m, labels, pseudo[:, rows][..., columns]), reduction="none").mean()
+
+    parts = {"teacher": MeanTeacher(0.6, tail=0.4), "confidence": ConfidenceRule(0), "distortion": CLEAN}
+    method = uda_seg.DACS(model, paste="smallest", flip=True, shift=5, optimization=SGD, **parts)
+    assert_trains_as(method, data(), plain)
+
+
+def test_the_default_recipe_mirrors_nothing_where_left_and_right_matter():
+    flips = [config_of("experiment=best_day", *keys).method.flip for keys in ([], ["augment.flip=false"])]
+    assert flips == [True, False]
 
 
 def test_a_late_teacher_starts_as_the_student_and_then_averages(model, data, monkeypatch):
@@ -395,14 +419,16 @@ def test_the_prototype_vote_corrects_a_wide_class_and_leaves_a_thin_one_alone(wi
     assert wrong < 0.05 if corrected else wrong == 0
 
 
-def test_the_vote_by_doubt_equals_its_equation():
+@pytest.mark.parametrize("power", [1, 2])
+def test_the_vote_by_doubt_equals_its_equation(power):
     probabilities, features = (3 * torch.randn(2, 3, 8, 8)).softmax(1).double(), torch.randn(2, 5, 4, 4).double()
     seen = Seen(None, features, torch.ones(2, 8, 8, dtype=torch.bool), probabilities)
-    found = PrototypeVote("abc", 5, weight=7).double()(probabilities, seen)
+    found = PrototypeVote("abc", 5, weight=7, power=power).double()(probabilities, seen)
 
     shares, cells = (maps.permute(0, 2, 3, 1).flatten(0, 2) for maps in (F.avg_pool2d(probabilities, 2), features))
-    directions = F.normalize(cells - cells.mean(0))
-    votes = -torch.cdist(directions, shares.T @ directions / shares.sum(0)[:, None]).square() / 2
+    members = shares**power
+    directions = F.normalize(cells - members.sum(1) @ cells / members.sum())
+    votes = -torch.cdist(directions, members.T @ directions / members.sum(0)[:, None]).square() / 2
     doubt = torch.stack([(each * (1 - each)).sum() / each.sum() for each in probabilities.unbind(1)])
     votes = doubt * (votes - (shares * doubt * votes).sum(1, True) / (shares * doubt).sum(1, True))
     wanted = probabilities * up(7 * votes.view(2, 4, 4, 3).permute(0, 3, 1, 2), (8, 8)).exp()

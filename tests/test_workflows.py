@@ -19,7 +19,7 @@ from uda_seg.errors import Interrupted
 from uda_seg.pipelines import distilling
 from uda_seg.store.run_folder import RunFolder
 
-from .helpers import QUICK, assert_same_weights, at_step, interrupt, put, saved, stored_labels, tiny
+from .helpers import QUICK, assert_same_weights, at_step, config_of, interrupt, put, saved, stored_labels, tiny
 
 
 def late(streets, trained, run_dir, *keys):
@@ -67,11 +67,9 @@ def test_a_doubtful_class_may_move_further_than_a_sure_one():
 
 
 def test_the_default_teacher_waits_until_it_has_had_time_to_learn():
-    teacher = uda_seg.MeanTeacher(start="auto")
-    starts = {
-        steps: [teacher.has_started(step, steps) for step in range(steps)].index(True) for steps in (40, 300, 600)
-    }
-    assert starts == {40: 39, 300: 200, 600: 330}
+    teacher = config_of("experiment=best_day").method.teacher.build()
+    found = [teacher.labelling_steps(steps) for steps in (40, 300, 600)]
+    assert found == [range(39, 40), range(200, 255), range(330, 479)]
 
 
 def few(streets, folder, *names, change=lambda labels: labels):

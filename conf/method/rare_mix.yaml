@@ -9,8 +9,10 @@ method:
   _target_: uda_seg.methods.dacs.DACS
   paste: smallest
   match_colours: 0.5
-  teacher: {start: auto, momentum: 0.98}
+  flip: ${augment.flip}
+  shift: 7 # half a patch
+  teacher: {start: auto, tail: 0.45, momentum: 0.98}
   refiners:
-    prototypes: {_target_: uda_seg.PrototypeVote}
+    prototypes: {_target_: uda_seg.PrototypeVote, power: 2}
   confidence: {threshold: 0, minimum: 0.95}
   distortion: {strength: 0.2, hue: 0.25}

@@ -205,8 +205,12 @@ class Method(SegmentationModule):
         return self.draws.step / max(1, self.trainer.max_steps - 1)
 
     @property
-    def is_self_training(self) -> bool:
+    def is_adapting(self) -> bool:
         return self.teacher.has_started(self.draws.step, self.trainer.max_steps) and not self.has_stopped_adapting
+
+    @property
+    def is_self_training(self) -> bool:
+        return self.is_adapting and self.draws.step in self.teacher.labelling_steps(self.trainer.max_steps)
 
     def all_losses(self, batch: Batch) -> Iterator[Losses]:
         self._pseudo_labels = None

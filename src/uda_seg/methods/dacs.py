@@ -24,36 +24,48 @@ class DACS(Method):
 
     `paste` takes a `random` half of each crop's classes, or the `smallest` half, which leaves the target in view.
     Once self-training has begun, a share `match_colours` of the source crops gets the target's colours and contrast.
+    The student sees the target mirrored with `flip`, and rolled by `shift` pixels down and to the right, so that it
+    does not share the teacher's view, nor the errors that come from where the patches' borders fall.
     """
 
     self_trains = True
 
     def __init__(
-        self, model: Segmenter, *, paste: str = "random", match_colours: Annotated[float, KEPT] = 0.0, **parts: Any
+        self,
+        model: Segmenter,
+        *,
+        paste: str = "random",
+        match_colours: Annotated[float, KEPT] = 0.0,
+        flip: Annotated[bool, KEPT] = False,
+        shift: Annotated[int, KEPT] = 0,
+        **parts: Any,
     ) -> None:
         super().__init__(model, **parts)
         require_choice("method.paste", paste, ["random", "smallest"])
-        self.paste = paste
+        self.paste, self.flip, self.shift = paste, flip, shift
         self.colours = ColourMatching(match_colours) if match_colours else None
 
     def passes(self, batch: Batch) -> Iterator[Losses]:
         images, labels, target = self.restyled(batch), batch.source.labels, target_of(batch)
-        if self.colours and self.is_self_training:
+        if self.colours and self.is_adapting:
             images = self.colours(images, target, self.draws)
         yield from map(self.supervised, self.source_passes(images, labels))
         if not self.is_self_training:
             return
 
         pseudo = self.pseudo_labels(target)
+        view, pseudo_labels, weights = map(self._moved, (target.images, pseudo.labels, pseudo.weights))
         if self.paste == "smallest":
             pasted = small_class_mask(labels)
         else:
             pasted = classmix_mask(labels, self.draws.per_image("classmix", IGNORE + 1))
-        mixed = self.distortion(torch.where(pasted[:, None], images, target.images), self.draws, "mixed")
-        supervision = Supervision(
-            torch.where(pasted, labels, pseudo.labels), torch.where(pasted, 1.0, pseudo.weights), pasted
-        )
+        mixed = self.distortion(torch.where(pasted[:, None], images, view), self.draws, "mixed")
+        supervision = Supervision(torch.where(pasted, labels, pseudo_labels), torch.where(pasted, 1.0, weights), pasted)
         yield from map(self.supervised, self.student("mixed", mixed, supervision))
+
+    def _moved(self, maps: Tensor) -> Tensor:
+        maps = maps.flip(-1) if self.flip else maps
+        return maps.roll((self.shift, self.shift), (-2, -1)) if self.shift else maps
 
     @classmethod
     def labelled_passes(cls, keys: Any) -> set[str]:

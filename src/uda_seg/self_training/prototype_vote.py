@@ -17,7 +17,8 @@ class PrototypeVote(nn.Module):
 
     A prototype is a class's mean among the unit vectors that point from the mean of all features to each one. A
     classifier leans on whatever tells the classes apart in the source, colour included. The nearest prototype
-    follows what varies most in the target, so the two err in different places.
+    follows what varies most in the target, so the two err in different places. A feature counts towards a class by
+    its probability to the `power`; above 1, that keeps a rare class's prototype clear of its many faint members.
 
     The vote is by patches, so at full strength it would widen a class to whole patches. `by` says how much of it each
     class gets. By `doubt`, that is the teacher's mean doubt about the class, 1 − Σp²/Σp: a class that it is sure of
@@ -30,11 +31,14 @@ class PrototypeVote(nn.Module):
     direction_sums: Tensor
     moments: Tensor
 
-    def __init__(self, classes: Sequence[str], channels: int, weight: float = 35.0, by: str = "doubt") -> None:
+    def __init__(
+        self, classes: Sequence[str], channels: int, weight: float = 35.0, by: str = "doubt", power: float = 1.0
+    ) -> None:
         super().__init__()
         require_range("weight", weight, 0)
         require_choice("by", by, ["doubt", "width"])
-        self.weight, self.by = weight, by
+        require_range("power", power, 1)
+        self.weight, self.by, self.power = weight, by, power
         self.widths = ClassWidths(len(classes)) if by == "width" else None
         self.register_buffer("moments", torch.zeros(2, len(classes)), persistent=by == "doubt")
         self.register_buffer("cells", torch.zeros(len(classes)))
@@ -43,7 +47,7 @@ class PrototypeVote(nn.Module):
 
     def forward(self, probabilities: Tensor, seen: Seen) -> Tensor:
         members = cell_shares(probabilities, seen)
-        votes = self._nearness(seen.features.to(members.dtype), members)
+        votes = self._nearness(seen.features.to(members.dtype), members**self.power)
         strength = (self.widths or self._doubt)(probabilities, seen)[:, None, None]
         # Votes count against that for the cell's own classes, so a class with no say neither gains nor loses.
         neutral = (F.normalize(members * strength, p=1, dim=1) * votes).sum(1, keepdim=True)

@@ -1,6 +1,7 @@
 """The mean teacher: an exponential moving average (EMA) of the student."""
 
 import copy
+from bisect import bisect_left
 from typing import Annotated, Literal
 
 import torch
@@ -19,7 +20,8 @@ class MeanTeacher(nn.Module):
     """An EMA of the student's parameters. Its batch norms use batch statistics, as the student's do.
 
     With `mirror` it gives the mean of the image's and its mirror image's probabilities. Self-training begins at
-    `start`, a share of the run. `auto` is 55%, or later where that would be before step 200.
+    `start`, a share of the run. `auto` is 55%, or later where that would be before step 200. Of the steps from there
+    on, the last share `tail` has no pseudo-labels, so that the source corrects errors that they have confirmed.
     """
 
     network: Segmenter
@@ -30,12 +32,14 @@ class MeanTeacher(nn.Module):
         *,
         mirror: Annotated[bool, IF_IT_LABELS] = False,
         start: Annotated[float | Literal["auto"], IF_IT_LABELS] = 0.0,
+        tail: Annotated[float, IF_IT_LABELS] = 0.0,
     ) -> None:
         super().__init__()
         require_range("method.teacher.momentum", momentum, 0, 1)
         if start != "auto":
             require_range("method.teacher.start", start, 0, 1)
-        self.momentum, self.mirror, self.start = momentum, mirror, start
+        require_range("method.teacher.tail", tail, 0, 1)
+        self.momentum, self.mirror, self.start, self.tail = momentum, mirror, start, tail
 
     def attach(self, student: Segmenter, dropout: bool = False) -> None:
         """Starts as a copy of the student, by default without its dropout and stochastic depth."""
@@ -59,6 +63,11 @@ class MeanTeacher(nn.Module):
         if self.start == "auto":
             return progress >= AUTO_START and step >= min(LEAST_STEPS, steps - 1)
         return progress >= self.start
+
+    def labelling_steps(self, steps: int) -> range:
+        """Those of a run's `steps` that train on pseudo-labels."""
+        first = bisect_left(range(steps), True, key=lambda step: self.has_started(step, steps))
+        return range(first, steps - int(self.tail * (steps - first)))
 
     def momentum_at(self, step: int, steps: int) -> float:
         """It ramps up, so that the first steps are a plain mean. Until self-training, the teacher is the student."""

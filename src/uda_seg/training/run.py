@@ -112,9 +112,8 @@ class Run:
     @cached_property
     def adaptation_start(self) -> int | None:
         """The number of steps on the source alone, if self-training begins within the run."""
-        steps, teacher = int(self.config.trainer.max_steps), self.method.teacher
-        started = (step for step in range(steps) if teacher.has_started(step, steps))
-        return (next(started, None) or None) if self.method.has_teacher else None
+        steps = self.method.teacher.labelling_steps(int(self.config.trainer.max_steps))
+        return (steps.start or None) if steps and self.method.has_teacher else None
 
     @contextmanager
     def _claimed(self, planned: list[Path]) -> Iterator[None]:
