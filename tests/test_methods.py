@@ -180,7 +180,7 @@ def test_a_student_with_another_view_gets_labels_that_moved_with_it_and_ends_on_
 
 def test_the_default_recipe_mirrors_nothing_where_left_and_right_matter():
     flips = [config_of("experiment=best_day", *keys).method.flip for keys in ([], ["augment.flip=false"])]
-    assert flips == [True, False]
+    assert flips == [True, False] and not config_of("experiment=dacs_gta", "method=rare_mix").method.flip
 
 
 def test_a_late_teacher_starts_as_the_student_and_then_averages(model, data, monkeypatch):

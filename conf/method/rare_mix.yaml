@@ -9,7 +9,7 @@ method:
   _target_: uda_seg.methods.dacs.DACS
   paste: smallest
   match_colours: 0.5
-  flip: ${augment.flip}
+  flip: ${oc.select:augment.flip,false}
   shift: 7 # half a patch
   teacher: {start: auto, tail: 0.45, momentum: 0.98}
   refiners:
