@@ -419,6 +419,20 @@ def test_the_prototype_vote_corrects_a_wide_class_and_leaves_a_thin_one_alone(wi
     assert wrong < 0.05 if corrected else wrong == 0
 
 
+def test_a_faint_class_gets_a_lower_minimum_from_its_running_confidence():
+    rule, past = ConfidenceRule(0, 0.9, relax=0.5).double(), torch.zeros(2, 3, dtype=torch.float64)
+    for _ in range(3):
+        logits = torch.randn(2, 3, 20, 30).double() * torch.tensor([20, 1, 2]).view(3, 1, 1)
+        (confidence, wanted), inside = logits.softmax(1).max(1), torch.rand(2, 20, 30) < 0.8
+        members = [confidence[inside & (wanted == k)] for k in range(3)]
+        past = 0.98 * past + torch.tensor([[len(each), each.sum()] for each in members]).T
+        minima = ((0.9 + past[1] / past[0]) / 2).clamp(max=0.9)
+        labels, weights = rule(logits.softmax(1), inside)
+        assert torch.equal(labels.long(), wanted.masked_fill(confidence < minima[wanted], 255))
+        assert torch.equal(weights > 0, labels != 255)
+    assert minima[0] == 0.9 and minima[1] < minima[2] < 0.9
+
+
 @pytest.mark.parametrize("power", [1, 2])
 def test_the_vote_by_doubt_equals_its_equation(power):
     probabilities, features = (3 * torch.randn(2, 3, 8, 8)).softmax(1).double(), torch.randn(2, 5, 4, 4).double()

@@ -14,5 +14,5 @@ method:
   teacher: {start: auto, tail: 0.45, momentum: 0.98}
   refiners:
     prototypes: {_target_: uda_seg.PrototypeVote, power: 2}
-  confidence: {threshold: 0, minimum: 0.95}
+  confidence: {threshold: 0, minimum: 0.95, relax: 0.5}
   distortion: {strength: 0.2, hue: 0.25}
