@@ -28,7 +28,7 @@ from uda_seg.training.building import build_data
 from uda_seg.training.sizing import resolve_auto
 
 BUILT_IN = ("day", "carla")
-QUIET = ("logger=none", "snapshots=0", "resume=true")
+QUIET = ("logger=none", "resume=true")  # snapshots stay, as the guard acts at them
 
 
 def pair_keys(pair, data_root):

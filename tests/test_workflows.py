@@ -66,6 +66,11 @@ def test_a_doubtful_class_may_move_further_than_a_sure_one():
     assert runaways(before, [0.9, 0.6, 0.97, 0.9, 0.0], now, 1.5) == [0, 2]
 
 
+def test_a_class_that_was_hardly_found_may_be_found_but_not_take_over():
+    before, confidences = [0.002, 0.0014, 0.002, 0.002, 0.025], [0.79, 0.64, 0.79, 0.97, 0.97]
+    assert runaways(before, confidences, [0.014, 0.032, 0.04, 0.02, 0.0], 1.5) == [2, 3, 4]
+
+
 def test_the_default_teacher_waits_until_it_has_had_time_to_learn():
     teacher = config_of("experiment=best_day").method.teacher.build()
     found = [teacher.labelling_steps(steps) for steps in (40, 300, 600)]

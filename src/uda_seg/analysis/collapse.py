@@ -25,10 +25,12 @@ def runaways(before: Sequence[float], confidences: Sequence[float], now: Sequenc
     """The classes whose share has grown or shrunk by more than `factor` / confidence³.
 
     The less sure the first model was of a class, the further adaptation may rightly move it. A class that it never
-    predicted has no confidence, and is free.
+    predicted has no confidence, and is free. Growth counts from at least 1%, as finding a class that was nearly missed
+    multiplies its share many times.
     """
-    return [
-        index
-        for index, (old, confidence, new) in enumerate(zip(before, confidences, now, strict=True))
-        if abs(new - old) > LEAST_CHANGE and max(old, new) * confidence**3 > factor * min(old, new)
-    ]
+    found = []
+    for index, (old, confidence, new) in enumerate(zip(before, confidences, now, strict=True)):
+        larger, smaller = (new, max(old, LEAST_CHANGE)) if new > old else (old, new)
+        if abs(new - old) > LEAST_CHANGE and larger * confidence**3 > factor * smaller:
+            found.append(index)
+    return found
