@@ -131,6 +131,19 @@ def method_keys(name, trained, streets, folder):
     return keys + [f"method.mentor={trained}"] * (name == "distillation")
 
 
+EVERYTHING = (
+    "method=dap",
+    "prior=one_hot",
+    "beta=random",
+    "method.masking=0.5",
+    "method.dice=1",
+    "method.refiners.vote={_target_:uda_seg.PrototypeVote,weight:3}",
+    "method.refiners.alignment._target_=uda_seg.DistributionAlignment",
+    "method.confidence.threshold=0.2",
+    "crop=[112,64]",
+    "batch_size=4",
+    "augment.source_scale=[0.5,2]",
+)
 METHODS = [
     "source_only",
     "fda",

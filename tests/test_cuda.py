@@ -10,6 +10,7 @@ from uda_seg import fit, fourier_transfer, load
 from uda_seg.methods.base import Method
 
 from .helpers import (
+    EVERYTHING,
     METHODS,
     assert_same_updates,
     assert_same_weights,
@@ -23,7 +24,6 @@ from .helpers import (
     tiny,
 )
 from .test_ops import plain_swap
-from .test_processes import EVERYTHING
 
 pytestmark = pytest.mark.cuda
 GPU = ("trainer.accelerator=cuda", "trainer.precision=auto")
@@ -86,12 +86,13 @@ def test_two_gpus_equal_one(streets, trained):
     assert_same_updates("one", "two", trained, within=0.05)  # TF32 rounds to three digits
 
 
-def test_cuda_graphs_give_the_eager_updates(streets, trained):
+@pytest.mark.parametrize("compile", ["false", "true"])
+def test_cuda_graphs_give_the_eager_updates(streets, trained, compile):
     keys = ("method=vfm_uda", f"init={trained}", "optimizer=sgd", "optimizer.lr=0.01", "trainer.accelerator=cuda")
     keys += ("crop=[64,64]", "trainer.max_steps=8")
-    fit(*tiny(streets, "eager", *keys))
-    fit(*tiny(streets, "compiled", *keys, "trainer.compile=true"))
-    assert_same_updates("eager", "compiled", trained, within=0.05)
+    fit(*tiny(streets, "eager", *keys, "trainer.cuda_graphs=false"))
+    fit(*tiny(streets, "graphs", *keys, f"trainer.compile={compile}"))
+    assert_same_updates("eager", "graphs", trained, within=0.05)
 
 
 def test_float16_with_sgd_survives_a_skipped_first_step(streets, monkeypatch):

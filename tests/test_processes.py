@@ -19,23 +19,10 @@ from uda_seg import UserError, fit
 from uda_seg.data.synthetic import CLASSES
 from uda_seg.store.run_folder import RunFolder
 
-from .helpers import QUICK, assert_same_updates, assert_same_weights, command, finish, saved, spawn, tiny
+from .helpers import EVERYTHING, QUICK, assert_same_updates, assert_same_weights, command, finish, saved, spawn, tiny
 from .test_pipelines import SMALL
 from .test_reporting import offline_runs
 
-EVERYTHING = (
-    "method=dap",
-    "prior=one_hot",
-    "beta=random",
-    "method.masking=0.5",
-    "method.dice=1",
-    "method.refiners.vote={_target_:uda_seg.PrototypeVote,weight:3}",
-    "method.refiners.alignment._target_=uda_seg.DistributionAlignment",
-    "method.confidence.threshold=0.2",
-    "crop=[112,64]",
-    "batch_size=4",
-    "augment.source_scale=[0.5,2]",
-)
 # The synchronised batch norm rounds otherwise than torch's, which flips a few ReLUs and pseudo-labels. In one process
 # that alone changes the updates by 0.002.
 CLOSE = 0.01

@@ -31,7 +31,7 @@ WHEN_VALIDATING = ActsIf(lambda trainer, _: trainer.val_check_interval, "Set tra
 
 @dataclass(frozen=True, kw_only=True)
 class TrainerConfig:
-    """The arguments of Lightning's Trainer that have a meaning for an endless stream, and `compile`."""
+    """The arguments of Lightning's Trainer that have a meaning for an endless stream, and two ways to go faster."""
 
     max_steps: int | Auto = 40000
     gradient_clip_val: float | None = None
@@ -43,6 +43,7 @@ class TrainerConfig:
     sync_batchnorm: Free[bool] = True
     precision: Free[int | str] = "auto"
     compile: Free[bool] = False
+    cuda_graphs: Free[bool] = True
     deterministic: Free[bool | Literal["warn"] | None] = None
     benchmark: Free[bool | None] = None
     val_check_interval: Free[int | None] = None  # steps between scores; the last model is always scored

@@ -1,12 +1,13 @@
-"""Two ways to give a GPU fewer kernels to launch in a training step. Neither changes a module outside the step."""
+"""Ways to give a GPU fewer kernels to launch in a training step. None changes a module outside the step."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
+from uda_seg.methods.cuda_graphs import GraphedForward
 from uda_seg.models.registry import KINDS
 from uda_seg.models.segmenter import Segmenter
 
@@ -34,23 +35,35 @@ class Acceleration:
     def after_backward(self) -> None:
         """Completes the parameters' gradients."""
 
+    def with_graphs(self, networks: Sequence[Segmenter]) -> Self:
+        """Has the networks replay their passes as CUDA graphs."""
+        for network in networks:
+            self.forwards[network] = GraphedForward(network, self.forwards.get(network, network.forward))
+        return self
+
+
+def accelerate(networks: Sequence[Segmenter], losses: Sequence[nn.Module], compile: bool, graphs: bool) -> Acceleration:
+    """The fastest way that the device and the networks allow."""
+    graphed = [network for network in networks if graphs and network.mean.is_cuda and _can_be_graphed(network)]
+    if compile:
+        return Compiled(networks, losses).with_graphs(graphed)
+    return CastOnce([each for each in networks if each.mean.is_cuda and each not in graphed]).with_graphs(graphed)
+
+
+def _can_be_graphed(network: Segmenter) -> bool:
+    """A user's backbone or head may branch in Python, and synchronised batch norms talk to other ranks."""
+    is_built_in = type(network) is Segmenter and {type(network.backbone), type(network.head)} <= set(KINDS.values())
+    is_altered = any("forward" in vars(each) or isinstance(each, nn.SyncBatchNorm) for each in network.modules())
+    return is_built_in and not is_altered and not network.checkpointing
+
 
 class Compiled(Acceleration):
-    """`torch.compile` of the networks and the losses, for the one shape of a step. Networks use CUDA graphs."""
+    """`torch.compile` of the networks and the losses, for the one shape of a step."""
 
     def __init__(self, networks: Sequence[Segmenter], losses: Sequence[nn.Module]) -> None:
         super().__init__()
         self.functions: dict[object, Callable[..., Tensor]] = {}
-        for network in networks:
-            mode = "reduce-overhead" if network.mean.is_cuda else None
-            self.forwards[network] = torch.compile(network.forward, dynamic=False, mode=mode)
-        self.forwards |= {loss: torch.compile(loss.forward, dynamic=False) for loss in losses}
-
-    @contextmanager
-    def step(self) -> Iterator[None]:
-        torch.compiler.cudagraph_mark_step_begin()  # so that a graph's outputs last until the next step
-        with super().step():
-            yield
+        self.forwards = {module: torch.compile(module.forward, dynamic=False) for module in (*networks, *losses)}
 
     def function(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         if function not in self.functions:

@@ -76,8 +76,9 @@ class Method(TrainingModule):
         accumulate: Supplied[int] = 1,
         clip: Supplied[float | None] = None,
         compile: Supplied[bool] = False,
+        cuda_graphs: Supplied[bool] = True,
     ) -> None:
-        super().__init__(model, framing, optimization or Optimization(), accumulate, clip, compile)
+        super().__init__(model, framing, optimization or Optimization(), accumulate, clip, compile, cuda_graphs)
         require_range("method.dice", dice, 0)
         outermost_call = collect_init_args(inspect.currentframe(), [], (Method,))[-1]  # type: ignore[arg-type]
         self.save_hyperparameters(hparams.described(outermost_call))

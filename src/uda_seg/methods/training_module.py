@@ -13,7 +13,7 @@ from uda_seg import distributed
 from uda_seg.data.batch import Batch, training_batch
 from uda_seg.errors import UserError, require_count, require_range
 from uda_seg.methods import gradients
-from uda_seg.methods.acceleration import Acceleration, CastOnce, Compiled
+from uda_seg.methods.acceleration import Acceleration, accelerate
 from uda_seg.methods.module import SegmentationModule
 from uda_seg.methods.optimization import Optimization, PolySchedule
 from uda_seg.methods.passes import Losses
@@ -40,13 +40,14 @@ class TrainingModule(SegmentationModule):
         accumulate: int,
         clip: float | None,
         compile: bool,
+        cuda_graphs: bool,
     ) -> None:
         super().__init__(model, framing)
         require_count("trainer.accumulate_grad_batches", accumulate)
         require_range("trainer.gradient_clip_val", clip or 0, 0)
         self.automatic_optimization = False
         self.optimization, self.accumulate, self.clip = optimization, accumulate, clip
-        self.compiles, self.acceleration = compile, Acceleration()
+        self.compiles, self.cuda_graphs, self.acceleration = compile, cuda_graphs, Acceleration()
         self.means = RunningMeans(model.classes)
 
     def all_losses(self, batch: Batch) -> Iterator[Losses]:
@@ -71,10 +72,7 @@ class TrainingModule(SegmentationModule):
         require_intact_norms(self)
         for schedule in self._schedules:
             schedule.seek(self.global_step)
-        if self.compiles:
-            self.acceleration = Compiled(self._networks, list(self.losses.values()))
-        elif self.device.type == "cuda":
-            self.acceleration = CastOnce(self._networks)
+        self.acceleration = accelerate(self._networks, list(self.losses.values()), self.compiles, self.cuda_graphs)
 
     def teardown(self, stage: str) -> None:
         self.acceleration = Acceleration()

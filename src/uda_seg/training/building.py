@@ -68,6 +68,7 @@ def build_method(config: TrainConfig, data: AdaptationDataModule, resumed: Check
         "accumulate": config.trainer.accumulate_grad_batches,
         "clip": config.trainer.gradient_clip_val,
         "compile": config.trainer.compile,
+        "cuda_graphs": config.trainer.cuda_graphs,
     }
     if supplied.keys() - {name for signature in signatures_of(config.kind) for name in signature}:
         raise UserError(f"{config.kind.__name__} must take (model, …, **parts), and pass both on to uda_seg.Method.")

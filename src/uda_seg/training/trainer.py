@@ -22,8 +22,8 @@ from uda_seg.training.saving import AtomicCheckpoints
 
 def build_trainer(config: TrainerConfig, device: torch.device, folder: RunFolder, callbacks: list[Callback]) -> Trainer:
     arguments = asdict(config) | placement(config)
-    for key in ("accumulate_grad_batches", "gradient_clip_val", "compile", "sync_batchnorm"):  # not the Trainer's work
-        del arguments[key]
+    for key in ("accumulate_grad_batches", "gradient_clip_val", "compile", "cuda_graphs", "sync_batchnorm"):
+        del arguments[key]  # not the Trainer's work
     arguments["plugins"].append(AtomicCheckpoints())
     if config.sync_batchnorm and distributed.world_size() > 1:
         arguments["plugins"].append(SyncBatchNorm())
