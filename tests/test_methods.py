@@ -1,6 +1,7 @@
 """Each method's steps against its algorithm, written plainly in float64."""
 
 import copy
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ from uda_seg import (
 )
 from uda_seg.data.pseudo_labels import PseudoLabels
 from uda_seg.data.synthetic import CLASSES
+from uda_seg.methods import parts
 from uda_seg.methods.parts import ColourMatching
 from uda_seg.methods.passes import Pass
 from uda_seg.models.segmenter import Output
@@ -89,13 +91,15 @@ def ce(logits, labels, **options):
 def assert_trains_as(method, data, plain_loss):
     """Plain SGD on `plain_loss`, with one backward pass and a mean teacher, must give the method's weights.
 
-    Both run in float64, as in float32 a ReLU near 0 falls on another side on another processor.
+    Both run in float64, the swap too, as in float32 a ReLU near 0 falls on another side on another processor.
     """
     student = copy.deepcopy(method.model).double()
     teacher, start = copy.deepcopy(student).requires_grad_(False), copy.deepcopy(student.state_dict())
     groups = [{"params": student.backbone.parameters()}, {"params": student.head.parameters()}]
     optimizer = torch.optim.SGD(groups, LR, momentum=0.9, weight_decay=5e-4)
-    for step, (batch, draws, _) in enumerate(run(method.double(), data)):
+    with mock.patch.object(parts, "fourier_transfer", lambda x, *rest: uda_seg.fourier_transfer(x.double(), *rest)):
+        steps = run(method.double(), data)
+    for step, (batch, draws, _) in enumerate(steps):
         for group, scale in zip(optimizer.param_groups, (1, 2), strict=True):
             group["lr"] = scale * LR * (1 - step / STEPS) ** 0.9
         optimizer.zero_grad()
