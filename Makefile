@@ -10,8 +10,10 @@ endif
 help: ## List the targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
 
-.venv/.installed: pyproject.toml
-	test -x .venv/bin/python || python3 -m venv .venv
+VERSION := $(shell cat .python-version)
+
+.venv/.installed: pyproject.toml .python-version
+	test -x .venv/bin/python$(VERSION) || python$(VERSION) -m venv --clear .venv
 	.venv/bin/python -m pip install --quiet --editable '.[dev]'
 	touch $@
 
@@ -35,5 +37,5 @@ bench: $(READY) ## Time each path beside the authors' way
 
 gpu-check: $(READY) ## Run the CUDA tests and benchmarks, with no network and no data set
 	$(PYTHON) -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'torch finds no GPU.')"
-	PYTHONPATH=$(CURDIR)/src $(PYTHON) -m pytest --quiet tests/test_cuda.py tests/test_gpu_path.py
+	PYTHONPATH=$(CURDIR)/src $(PYTHON) -m pytest --quiet tests/test_cuda.py tests/test_cuda_graphs.py tests/test_gpu_path.py
 	PYTHONPATH=$(CURDIR)/src $(PYTHON) -m benchmarks swap operators steps default_recipe

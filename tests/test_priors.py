@@ -1,4 +1,5 @@
 import gzip
+import hashlib
 import shutil
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 import torch
 
 from uda_seg import UserError
+from uda_seg.priors import word2vec_files
 from uda_seg.priors.tables import random
 from uda_seg.priors.text_encoder import text
 from uda_seg.priors.word_vectors import word2vec
@@ -55,15 +57,33 @@ def test_a_changed_file_is_read_again(tmp_path):
 
 
 def test_google_news_is_downloaded_once(tmp_path, monkeypatch):
-    vectors, calls = write_vectors(tmp_path / "news.bin", WORDS, binary=True), []
+    vectors = write_vectors(tmp_path / "news.bin", WORDS, binary=True)
     with (tmp_path / "news.bin").open("rb") as plain, gzip.open("news.gz", "wb") as packed:
         shutil.copyfileobj(plain, packed)
-    monkeypatch.setenv("GENSIM_DATA_DIR", str(tmp_path))
-    monkeypatch.setattr("gensim.downloader.load", lambda name, return_path: calls.append(name) or "news.gz")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(word2vec_files, "URL", (tmp_path / "news.gz").as_uri())
+    with pytest.raises(UserError, match=r"could not be downloaded.*invalid hash"):
+        word2vec(["car", "road"])
+    monkeypatch.setattr(word2vec_files, "SHA256", hashlib.sha256((tmp_path / "news.gz").read_bytes()).hexdigest())
     assert command("download", "experiment=demo", "method=dap", "classes=[car,road]") == 0
     (tmp_path / "news.gz").unlink()
     np.testing.assert_allclose(word2vec(["car", "road"])[0], unit(vectors["car"]), atol=1e-6)
-    assert calls == ["word2vec-google-news-300"]
+    np.testing.assert_allclose(word2vec(["sign"])[0], unit(vectors["sign"]), atol=1e-6)
+
+
+@pytest.mark.parametrize("newline", [b"", b"\n"])
+def test_a_long_binary_file_is_read_whole_or_refused(tmp_path, newline):
+    """Its numbers hold bytes that are spaces and line ends, and its last word repeats the first."""
+    words = [f"wört{index % 2999}" for index in range(3000)]
+    values = np.random.default_rng(0).normal(size=(3000, 300)).astype("<f4")
+    records = [word.encode() + b" " + row.tobytes() + newline for word, row in zip(words, values, strict=True)]
+    (path := tmp_path / "vectors.bin").write_bytes(b"3000 300\n" + b"".join(records))
+    rows, vectors = word2vec_files.read_vectors(path)
+    assert rows == {word: index for index, word in enumerate(words[:-1])}
+    np.testing.assert_allclose(vectors, [unit(row) for row in values[:-1]], atol=1e-6)
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(UserError, match=r"vectors\.bin .* ends before its 3,000 words"):
+        word2vec_files.read_vectors(path)
 
 
 def test_the_random_control_is_repeatable():

@@ -286,3 +286,11 @@ def test_memory_stays_flat(streets):
     del used[5000]  # the last step also draws the run's first pictures and writes its first checkpoint
     print(f"GB at steps 500 and 4,980: {used[500]}, {used[4980]}")
     assert max(used.values()) - used[500] < 0.01
+
+
+def test_a_plain_script_trains_with_loader_workers(streets, tmp_path):
+    """It has no `if __name__ == "__main__"`, so a worker that imported it would start a second run."""
+    keys = [str(key) for key in tiny(streets, "run", "workers=1")]
+    (tmp_path / "script.py").write_text(f"import uda_seg\nprint('started')\nuda_seg.fit(*{keys!r})\n")
+    ran = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, timeout=300)
+    assert (ran.returncode, ran.stdout.count("started")) == (0, 1), ran.stderr

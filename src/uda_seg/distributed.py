@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -15,7 +15,6 @@ from torch import Tensor
 
 from uda_seg.errors import UserError
 
-T = TypeVar("T")
 CHUNK = 2**22  # the store takes no message of over 8 MB
 
 
@@ -27,7 +26,7 @@ def world_size() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
-def shard(items: Sequence[T]) -> Sequence[T]:
+def shard[T](items: Sequence[T]) -> Sequence[T]:
     """This rank's items. Each goes to one rank, so shards may differ in length."""
     return items[rank() :: world_size()]
 
@@ -53,12 +52,12 @@ def mean(tensor: Tensor) -> Tensor:
     return all_reduce(tensor.detach().sum(dtype=torch.float32)) / (tensor.numel() * world_size())
 
 
-def all_gather(value: T) -> list[T]:
+def all_gather[T](value: T) -> list[T]:
     """Each rank's Python value. It travels between the hosts, so no GPU is waited for."""
     return _mailbox(dist.group.WORLD).exchange(value) if world_size() > 1 else [value]
 
 
-def on_all_ranks(function: Callable[[], T]) -> list[T]:
+def on_all_ranks[T](function: Callable[[], T]) -> list[T]:
     """Each rank's result. If the user must fix something on one rank, all of them raise."""
     outcome: T | UserError | OSError
     try:
@@ -73,7 +72,7 @@ def on_all_ranks(function: Callable[[], T]) -> list[T]:
     return results
 
 
-def on_rank_zero(function: Callable[[], T]) -> T:
+def on_rank_zero[T](function: Callable[[], T]) -> T:
     """Runs on rank 0 alone, and gives its result or its error to all."""
     result: Any = on_all_ranks(lambda: function() if rank() == 0 else None)[0]
     return result

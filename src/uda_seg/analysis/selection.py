@@ -49,7 +49,7 @@ def agreements(
         votes.append(torch.cat(labels))
     ensemble = torch.cat([total.max(0).indices for total in totals.values()])
     scores = [summarise(confusion_of(vote, ensemble, len(classes)), classes)["miou"] for vote in votes]
-    return list(map(Agreement, map(str, checkpoints), scores, outliers(scores)))
+    return list(map(Agreement, map(str, checkpoints), scores, outliers(scores), strict=True))
 
 
 def outliers(scores: Sequence[float]) -> list[bool]:

@@ -6,16 +6,15 @@ import inspect
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from uda_seg.config.overrides import Request, Setting
 from uda_seg.errors import Interrupted, UserError
 
-R = TypeVar("R")
 Action = Callable[[Request], object]
 
 
-def command(function: Callable[..., R]) -> Callable[..., R]:
+def command[R](function: Callable[..., R]) -> Callable[..., R]:
     """Lets a function of keyword parameters also take `"KEY=VALUE"` strings, and checks each value by its type.
 
     Two parameters of type `Supplied[Request]` are filled in if it has them: `request` is all that the user gave, and

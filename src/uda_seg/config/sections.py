@@ -7,16 +7,13 @@ from dataclasses import dataclass, is_dataclass
 from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Generic, Literal, Self, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
 
 from lightning import LightningModule
 from torch import nn
 
 from uda_seg.errors import UnreadKey, UserError, signatures_of
 from uda_seg.keys import SUPPLIED, KeysOf
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 TARGET = "_target_"
 OFFERED = ("classes", "channels")  # the run gives these to any part that asks
@@ -31,7 +28,7 @@ class Also:
 
 
 @dataclass(frozen=True)
-class Part(Generic[T]):
+class Part[T]:
     """A section that becomes its object only when the run supplies the rest. Its keys are its attributes."""
 
     target: Callable[..., T]
@@ -45,7 +42,7 @@ class Part(Generic[T]):
     def replace(self, **keys: Any) -> Self:
         return type(self)(self.target, {**self.keys, **keys})
 
-    def retargeted(self, target: Callable[..., U]) -> "Part[U]":
+    def retargeted[U](self, target: Callable[..., U]) -> "Part[U]":
         """The same section, for the class that it has the keys of `Also`."""
         return Part(target, self.keys)
 

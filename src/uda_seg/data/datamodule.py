@@ -2,11 +2,12 @@
 
 import math
 import signal
+import sys
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader
@@ -30,7 +31,6 @@ from uda_seg.data.survey import Survey
 from uda_seg.data.views import Augmentation
 from uda_seg.errors import UserError, require_count
 
-T = TypeVar("T")
 SIZES_MEASURED = 64
 
 
@@ -239,6 +239,8 @@ class AdaptationDataModule(LightningDataModule):
             batch_size=None,
             collate_fn=_unchanged,
             num_workers=self.workers,
+            # Python's default, a fork server, imports the user's script again in each worker.
+            multiprocessing_context="fork" if self.workers and sys.platform == "linux" else None,
             worker_init_fn=_outlive_signals,
             pin_memory=self.trainer.strategy.root_device.type == "cuda",
         )
@@ -262,7 +264,7 @@ def share_of_batch(batch_size: int, rank_count: int, pieces: int = 1) -> int:
     return batch_size // rank_count
 
 
-def _unchanged(batch: T) -> T:
+def _unchanged[T](batch: T) -> T:
     return batch
 
 

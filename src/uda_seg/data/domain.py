@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
@@ -34,7 +34,6 @@ from uda_seg.data.parallel import read_ahead, threads_for
 from uda_seg.errors import UserError
 from uda_seg.files import digest
 
-R = TypeVar("R")
 MOST_HELD_BACK = 50
 
 
@@ -181,7 +180,7 @@ class Domain(DomainKeys):
                 sizes.append(upright_size(Path(path), frame or 0))
         return sizes
 
-    def read_each(
+    def read_each[R](
         self, read: Callable[[Sample], R], samples: Sequence[Sample], label: str | None = None
     ) -> Iterator[R]:
         """`map`, on as many threads as images of this size leave memory for."""

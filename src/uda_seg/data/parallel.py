@@ -3,15 +3,12 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 import torch
 from tqdm import tqdm
 
 from uda_seg import distributed
 
-T = TypeVar("T")
-R = TypeVar("R")
 MOST_THREADS = 8
 PIXELS_AT_ONCE = 200_000_000  # decoding takes about 12 bytes for each
 
@@ -21,7 +18,7 @@ def threads_for(pixels: int = 0) -> int:
     return max(1, min(MOST_THREADS, torch.get_num_threads() + 1, PIXELS_AT_ONCE // max(pixels, 1)))
 
 
-def read_ahead(
+def read_ahead[T, R](
     function: Callable[[T], R], items: Iterable[T], label: str | None = None, ahead: int | None = None
 ) -> Iterator[R]:
     """`map` on threads, in order, with at most `ahead` results waiting. A `label` adds a progress bar."""

@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from uda_seg.errors import UserError, require_keys, suggest
 from uda_seg.models.base import Backbone, Head
@@ -11,8 +11,6 @@ from uda_seg.models.fcn import FCN8s, PaddedVGG
 from uda_seg.models.light_heads import DetailHead, PyramidHead, UpsamplingHead
 from uda_seg.models.proda_head import ProDAHead
 from uda_seg.models.timm_backbone import TimmBackbone
-
-Part = TypeVar("Part", Backbone, Head)
 
 KINDS: dict[str, type] = {
     "dilated_resnet": DilatedResNet,
@@ -27,7 +25,7 @@ KINDS: dict[str, type] = {
 }
 
 
-def build_part(base: type[Part], spec: Mapping[str, Any], **given: object) -> Part:
+def build_part[Part: (Backbone, Head)](base: type[Part], spec: Mapping[str, Any], **given: object) -> Part:
     """`spec["kind"]` is a name above or the import path of a subclass of `base`; the other keys are its arguments."""
     arguments = dict(spec)
     kind, key = str(arguments.pop("kind", None)), f"model.{base.__name__.lower()}"

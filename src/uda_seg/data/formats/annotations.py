@@ -5,7 +5,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from operator import mul
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -85,7 +84,7 @@ def polygon_area(data: bytes, _size: Size) -> float:
     """By the shoelace formula."""
     coordinates = np.frombuffer(data).tolist()
     x, y = coordinates[::2], coordinates[1::2]
-    return abs(sum(map(mul, x, y[1:] + y[:1])) - sum(map(mul, y, x[1:] + x[:1]))) / 2
+    return abs(math.sumprod(x, y[1:] + y[:1]) - math.sumprod(y, x[1:] + x[:1])) / 2
 
 
 def legend_of(names: Iterable[str]) -> Legend:

@@ -1,14 +1,13 @@
 """Small helpers for the arrays that files are decoded into."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from uda_seg.errors import UserError
 
-T = TypeVar("T")
 Size = tuple[int, int]
 Values = NDArray[Any]  # as a file stores them: (H, W) or (H, W, bands), of any type
 
@@ -44,7 +43,7 @@ def turned_upright(values: Values, orientation: int) -> Values:
     return values[::-1] if orientation in (3, 4, 7, 8) else values
 
 
-def spread(items: Sequence[T], count: int) -> list[T]:
+def spread[T](items: Sequence[T], count: int) -> list[T]:
     """At most `count` items, evenly spaced."""
     count = min(count, len(items))
     return [items[index * len(items) // count] for index in range(count)]

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from functools import lru_cache, wraps
-from typing import Any, TypeVar
+from typing import Any
 
 from uda_seg.files import stamp
 
-Reader = TypeVar("Reader", bound=Callable[..., object])
 
-
-def remembered(most: int) -> Callable[[Reader], Reader]:
+def remembered[Reader: Callable[..., object]](most: int) -> Callable[[Reader], Reader]:
     """Keeps the `most` latest results of a function of a path, each until its file changes."""
 
     def decorate(read: Any) -> Any:
