@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @command
-def check(*, train_keys: Supplied[Request]) -> "Findings":
+def check(*, train_keys: Supplied[Request]) -> Findings:
     """Prints and returns what it finds, and raises if there are faults."""
     import numpy as np
 

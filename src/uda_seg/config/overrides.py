@@ -22,10 +22,10 @@ class Request:
     overrides: Sequence[Override] = ()
     config_dir: str | None = None
 
-    def plus(self, *overrides: Override) -> "Request":
+    def plus(self, *overrides: Override) -> Request:
         return replace(self, overrides=[*self.overrides, *overrides])
 
-    def after(self, *overrides: Override) -> "Request":
+    def after(self, *overrides: Override) -> Request:
         """With defaults, which the request's own keys win over."""
         return replace(self, overrides=[*overrides, *self.overrides])
 
@@ -33,11 +33,11 @@ class Request:
         """The last value given for exactly this key, as it was given."""
         return next((value_of(each) for each in reversed(self.overrides) if key_of(each) == key), None)
 
-    def only(self, *keys: str) -> "Request":
+    def only(self, *keys: str) -> Request:
         """Keeps these keys, and those below them."""
         return replace(self, overrides=[each for each in self.overrides if is_below(key_of(each), *keys)])
 
-    def without(self, *keys: str) -> "Request":
+    def without(self, *keys: str) -> Request:
         return replace(self, overrides=[each for each in self.overrides if not is_below(key_of(each), *keys)])
 
 

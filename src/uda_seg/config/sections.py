@@ -7,7 +7,7 @@ from dataclasses import dataclass, is_dataclass
 from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from lightning import LightningModule
 from torch import nn
@@ -42,7 +42,7 @@ class Part[T]:
     def replace(self, **keys: Any) -> Self:
         return type(self)(self.target, {**self.keys, **keys})
 
-    def retargeted[U](self, target: Callable[..., U]) -> "Part[U]":
+    def retargeted[U](self, target: Callable[..., U]) -> Part[U]:
         """The same section, for the class that it has the keys of `Also`."""
         return Part(target, self.keys)
 
@@ -143,7 +143,7 @@ class Key:
             raise UserError(f"{name}.{TARGET}={path} cannot build this section. Name a class, such as an nn.Module.")
         return target
 
-    def children(self, name: str, node: Any) -> dict[str, "Key"] | None:
+    def children(self, name: str, node: Any) -> dict[str, Key] | None:
         """The keys of the section that holds `node`, or None if this is no section."""
         node = node if isinstance(node, Mapping) else {}
         if self.holds_modules:
@@ -183,7 +183,7 @@ def _members(annotation: Any) -> Iterator[Any]:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         yield from _members(arguments[0])
-    elif origin in (Union, UnionType):
+    elif origin is UnionType:
         for argument in arguments:
             yield from _members(argument)
     else:

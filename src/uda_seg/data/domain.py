@@ -58,18 +58,18 @@ class Domain(DomainKeys):
             )
         return checked_classes(class_names(self.label_map or {}, names))
 
-    def with_labels_like(self, other: "Domain") -> Self:
+    def with_labels_like(self, other: Domain) -> Self:
         """This domain, which reads masks as the other does if it has no map of its own."""
         own = self.without_labels_of(other)
         if self.label_map is not None or other.ignore_unlisted:
             return own
         return replace(own, label_map=other.label_map, palette=self.palette or other.palette)
 
-    def without_labels_of(self, other: "Domain") -> Self:
+    def without_labels_of(self, other: Domain) -> Self:
         """This domain, which never takes the other's masks for images."""
         return replace(self, other_labels=(*self.other_labels, *as_paths(other.labels)))
 
-    def with_pixels_like(self, other: "Domain") -> Self:
+    def with_pixels_like(self, other: Domain) -> Self:
         """This domain, whose images are of the other's sensor unless its own keys say otherwise."""
         return replace(self, intensity=self.intensity or other.used_intensity, bands=self.bands or other.bands)
 

@@ -34,7 +34,7 @@ class LabelMap:
     @classmethod
     def parse(
         cls, spec: Spec | None, classes: Sequence[str], lenient: bool = False, palette: str | None = None
-    ) -> "LabelMap":
+    ) -> LabelMap:
         """`spec` gives the values of each class name. Unless it lists any, numbers are indices and 255 is ignored."""
         owners: dict[Value, str] = {}
         for name in spec or {}:

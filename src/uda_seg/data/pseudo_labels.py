@@ -30,7 +30,7 @@ class PseudoLabels:
         self.folder, self.kind, self.classes = folder, kind, tuple(classes)
 
     @classmethod
-    def open(cls, folder: str | Path) -> "PseudoLabels":
+    def open(cls, folder: str | Path) -> PseudoLabels:
         path = Path(folder) / MANIFEST
         if not path.is_file():
             raise UserError(f"{path} is missing, so these are not finished pseudo-labels. Run their stage.")

@@ -35,7 +35,7 @@ class ScoredImages(IterableDataset[SourceBatch | Fault | None]):
     mapper: LabelMap
 
     @classmethod
-    def validation(cls, domain: Domain, classes: Sequence[str]) -> "ScoredImages":
+    def validation(cls, domain: Domain, classes: Sequence[str]) -> ScoredImages:
         return cls(domain, samples_of(domain.list_validation()), domain.mapper(classes))
 
     def verify(self) -> None:

@@ -46,13 +46,13 @@ class View:
     mirrored: bool
 
     @classmethod
-    def draw(cls, rng: Generator, size: Sequence[int], crop: Size, scale: Sequence[float], flip: bool) -> "View":
+    def draw(cls, rng: Generator, size: Sequence[int], crop: Size, scale: Sequence[float], flip: bool) -> View:
         factor = rng.uniform(scale[0], scale[1])
         height, width = (max(1, round(side * factor)) for side in size[:2])
         top, left = rng.integers([max(0, height - crop[0]) + 1, max(0, width - crop[1]) + 1]).tolist()
         return cls((height, width), crop, top, left, flip and rng.random() < 0.5)
 
-    def around(self, rng: Generator, row: float, column: float) -> "View":
+    def around(self, rng: Generator, row: float, column: float) -> View:
         """This view, moved to a random place where it holds a point, given in shares of the image."""
         corner = np.multiply((row, column), self.scaled) - rng.integers(self.crop)
         top, left = np.clip(corner, 0, np.maximum(np.subtract(self.scaled, self.crop), 0)).astype(int).tolist()

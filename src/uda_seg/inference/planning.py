@@ -24,7 +24,7 @@ class Input(NamedTuple):
     is_deep: bool
 
     @classmethod
-    def of(cls, path: Path, name: str) -> "Input":
+    def of(cls, path: Path, name: str) -> Input:
         header = read_header(path)
         return cls(path, name, header.size, count_frames(path), header.is_deep)
 

@@ -45,7 +45,7 @@ class Unseen:
     are_left_out: bool
 
     @classmethod
-    def of(cls, runs: Sequence[LabelledData], domain: Domain, samples: Sequence[Sample]) -> "Unseen":
+    def of(cls, runs: Sequence[LabelledData], domain: Domain, samples: Sequence[Sample]) -> Unseen:
         seen = set[int]().union(*(run.among(domain, samples) for run in runs))
         others = [sample for index, sample in enumerate(samples) if index not in seen]
         return cls(others or list(samples), [samples[index].name for index in sorted(seen)], bool(others))

@@ -19,7 +19,7 @@ class Score(NamedTuple):
     spread: float | None  # the sample standard deviation
 
     @classmethod
-    def of(cls, values: Sequence[float | None]) -> "Score":
+    def of(cls, values: Sequence[float | None]) -> Score:
         known = [value for value in values if value is not None]
         return cls(statistics.fmean(known) if known else None, statistics.stdev(known) if len(known) > 1 else None)
 
@@ -35,7 +35,7 @@ class ClassTable(NamedTuple):
     rows: list[Row]
 
     @classmethod
-    def of(cls, groups: Sequence[Group]) -> "ClassTable":
+    def of(cls, groups: Sequence[Group]) -> ClassTable:
         scored = [[run.metrics for run in group.runs if run.miou is not None] for group in groups]
         classes = list(dict.fromkeys(name for runs in scored for metrics in runs for name in metrics["iou"]))
         rows = []

@@ -20,7 +20,7 @@ class Run:
     metrics: dict[str, Any]
 
     @classmethod
-    def read(cls, name: str, folder: RunFolder) -> "Run":
+    def read(cls, name: str, folder: RunFolder) -> Run:
         config = folder.read_config()
         return cls(name, folder, recipe(config) | _data(folder, config), folder.read_metrics())
 

@@ -11,7 +11,7 @@ from tqdm import tqdm
 class StepBar(ProgressBar):
     """Steps, losses and the time left, across resumes. In a log file it writes twice a minute."""
 
-    bar: "tqdm[Any] | None" = None
+    bar: tqdm[Any] | None = None
     enabled = True
 
     def disable(self) -> None:

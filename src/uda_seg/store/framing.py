@@ -41,7 +41,7 @@ class Framing:
         self.bands = checked_bands("bands", self.bands)
 
     @classmethod
-    def of(cls, data: "AdaptationDataModule", **given: Any) -> Self:
+    def of(cls, data: AdaptationDataModule, **given: Any) -> Self:
         """The framing of the target that a model is trained for, but for the keys that are `given`."""
         found: dict[str, Any] = {
             "size": data.target.size,

@@ -33,7 +33,7 @@ class RunFolder:
         self.wandb = self.path / "wandb"
 
     @classmethod
-    def find(cls, root: str | Path) -> list["RunFolder"]:
+    def find(cls, root: str | Path) -> list[RunFolder]:
         """The run at `root`, or those below it but for hidden ones."""
         records = [path for path in sorted(Path(root).rglob("run.json")) if "/." not in f"/{path.relative_to(root)}"]
         runs = [run for record in records if (run := cls(record.parent)).holds_run]

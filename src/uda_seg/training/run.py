@@ -57,7 +57,7 @@ class Run:
     resumes: bool
 
     @classmethod
-    def prepare(cls, config: TrainConfig, device: torch.device) -> "Run":
+    def prepare(cls, config: TrainConfig, device: torch.device) -> Run:
         """The source is checked before any weights are fetched, and all of it before the folder is touched."""
         folder = RunFolder(str(config.run_dir))
         distributed.on_rank_zero(lambda: folder.require_free(config.resume, config.overwrite))

@@ -96,7 +96,7 @@ def _opened(path: Path) -> Iterator[TiffFile]:
     try:
         with TiffFile(path) as file:
             yield file
-    except (UserError, MemoryError):
+    except UserError, MemoryError:
         raise
     except Exception as error:  # each codec has errors of its own
         raise UserError(f"{path} cannot be read as an image ({error}). Replace or remove it.") from error

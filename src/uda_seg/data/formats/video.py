@@ -74,13 +74,13 @@ def read_values(path: Path, index: int) -> Values:
     raise UserError(f"{path} is cut off before its frame {index}. Copy it again, or remove it.")
 
 
-def _is_deep(stream: "VideoStream") -> bool:
+def _is_deep(stream: VideoStream) -> bool:
     """Whether these are a sensor's raw values. Deep colour video is graded to its full range."""
     layout = stream.codec_context.format
     return layout is not None and layout.name.startswith("gray1")
 
 
-def _upright(frame: "VideoFrame", stream: "VideoStream") -> Values:
+def _upright(frame: VideoFrame, stream: VideoStream) -> Values:
     from av.video.reformatter import VideoReformatter
 
     # PyAV's shared converter keeps threads, for which a loader's forked worker would wait for ever.
@@ -90,7 +90,7 @@ def _upright(frame: "VideoFrame", stream: "VideoStream") -> Values:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
+def _opened(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
     import av
 
     try:
