@@ -69,4 +69,5 @@ class BalancedSampling:
 
 
 def _draw(rng: Generator, weights: ArrayLike) -> int:
-    return int(rng.choice(np.size(weights), p=np.divide(weights, np.sum(weights))))
+    weights = np.asarray(weights)
+    return int(rng.choice(weights.size, p=weights / weights.sum()))

@@ -67,7 +67,7 @@ def read_values(path: Path, number: int) -> tuple[Values, bool]:
 
 def _could_be_alpha(band: Values) -> bool:
     """Writers call any fourth band alpha. A deep one that is seldom clear or opaque is data."""
-    return band.dtype == np.uint8 or np.isin(band[::8, ::8], (0, 1, 255, 65535)).mean() > 0.5
+    return band.dtype == np.uint8 or bool(np.isin(band[::8, ::8], (0, 1, 255, 65535)).mean() > 0.5)
 
 
 @remembered(2**18)
