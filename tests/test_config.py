@@ -5,6 +5,7 @@ import subprocess
 import sys
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import pytest
 from hypothesis import given
@@ -14,6 +15,7 @@ import uda_seg
 import uda_seg.__main__ as cli
 from uda_seg import UserError
 from uda_seg.config.overrides import Request, Setting
+from uda_seg.config.sections import keys_of
 from uda_seg.config.training import training_config
 
 from .helpers import command, config_of, tiny
@@ -206,3 +208,11 @@ assert not {"torch", "hydra", "numpy"} & set(sys.modules)
 
 def test_every_public_name_resolves():
     assert [getattr(uda_seg, name).__name__ for name in uda_seg.__all__] == uda_seg.__all__
+
+
+def test_a_users_part_may_name_types_that_only_a_type_checker_imports():
+    def part(power: float = 1, names: list[Absent] | None = None, scale: Absent = 2):  # noqa: F821
+        return power, names, scale
+
+    kinds = {name: key.annotation for name, key in keys_of(part).items()}
+    assert kinds == {"power": float, "names": Any, "scale": Any}

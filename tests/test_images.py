@@ -153,7 +153,8 @@ def test_a_clip_whose_tags_are_not_utf8_is_read(tmp_path):
 def test_a_loaders_worker_reads_frames_after_its_parent_has(tmp_path):
     path = write_video(tmp_path / "a.mp4", [RGB] * 2)
     frame = read_image(path, frame=1)
-    loader = DataLoader([1], None, collate_fn=lambda index: read_image(path, frame=index), num_workers=1, timeout=20)
+    workers = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 20}
+    loader = DataLoader([1], None, collate_fn=lambda index: read_image(path, frame=index), **workers)
     np.testing.assert_array_equal(next(iter(loader)), frame)
 
 

@@ -3,6 +3,7 @@
 import difflib
 import inspect
 import signal
+from annotationlib import Format
 from collections.abc import Callable, Iterable, Sequence
 
 
@@ -65,7 +66,7 @@ def signatures_of(target: Callable[..., object]) -> list[dict[str, inspect.Param
         try:
             parameters = inspect.signature(owner, eval_str=True).parameters.values()
         except NameError:  # a type that is imported only for the type checker
-            parameters = inspect.signature(owner).parameters.values()
+            parameters = inspect.signature(owner, annotation_format=Format.FORWARDREF).parameters.values()
         signatures.append({p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)})
         if all(p.kind is not p.VAR_KEYWORD for p in parameters) or owner.__module__.startswith(
             ("torch.", "lightning.")

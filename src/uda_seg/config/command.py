@@ -2,14 +2,13 @@
 
 import argparse
 import functools
-import inspect
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from uda_seg.config.overrides import Request, Setting
-from uda_seg.errors import Interrupted, UserError
+from uda_seg.errors import Interrupted, UserError, signatures_of
 
 Action = Callable[[Request], object]
 
@@ -31,7 +30,7 @@ def command[R](function: Callable[..., R]) -> Callable[..., R]:
                 raise UserError(f"{override!r} is not KEY=VALUE. Pass it to {function.__name__} with its keyword.")
         settings = [Setting(name, value) for name, value in keys.items()]
         request = Request([*overrides, *settings], str(config_dir) if config_dir else None)
-        own, parameters = keys_of(function), inspect.signature(function).parameters
+        own, [parameters] = keys_of(function), signatures_of(function)
         requests = {"request": request, "train_keys": request.without(*own)}
         if "train_keys" in parameters:
             request = request.only(*own)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, is_dataclass
 from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Self, get_args, get_origin
+from typing import Annotated, Any, ForwardRef, Literal, Self, get_args, get_origin
 
 from lightning import LightningModule
 from torch import nn
@@ -167,7 +167,7 @@ def keys_of(target: Callable[..., object]) -> dict[str, Key]:
     supplied = set()
     for signature in signatures_of(target):
         for name, parameter in signature.items():
-            is_known = parameter.annotation is not REQUIRED and not isinstance(parameter.annotation, str)
+            is_known = parameter.annotation is not REQUIRED and _is_resolved(parameter.annotation)
             key = Key(parameter.annotation if is_known else Any, parameter.default)
             keys.setdefault(name, key)
             if SUPPLIED in key.marks:
@@ -177,6 +177,12 @@ def keys_of(target: Callable[..., object]) -> dict[str, Key]:
 
 def below(section: str, name: object) -> str:
     return f"{section}.{name}" if section else str(name)
+
+
+def _is_resolved(annotation: Any) -> bool:
+    """It is not if it names a type that is imported only for the type checker."""
+    inner = [each for each in get_args(annotation) if not isinstance(each, str)]  # a Literal's values are no types
+    return not isinstance(annotation, str | ForwardRef) and all(map(_is_resolved, inner))
 
 
 def _members(annotation: Any) -> Iterator[Any]:
