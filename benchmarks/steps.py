@@ -64,7 +64,7 @@ def _theirs(method, shape, tuned):
 def _ours(root, *keys):
     """Through `fit`, so with Lightning, the callbacks and the loading from a warm cache."""
     marks, step = [], Method.training_step
-    skipped = 3 if "trainer.compile=true" in keys else 1  # compiling, and recording CUDA graphs
+    skipped = 3 if "trainer.compile=true" in keys else 1
 
     def marked(self, batch):
         step(self, batch)
@@ -95,6 +95,13 @@ def _alone(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
+def _show_faster_ways(name, eager, root, keys):
+    ways = {"CUDA graphs": ["trainer.cuda_graphs=true"]} if DEVICE.type == "cuda" else {}
+    ways["compiled"] = ["trainer.compile=true", "trainer.cuda_graphs=true"]
+    for way, changes in ways.items():
+        show(f"{name}: eager (first) against {way}", eager, _alone(_ours, root, *keys, *changes)[0])
+
+
 def steps(root, shrink=1, methods=tuple(SHAPES)):
     """The first row of each method is like for like: the baseline gets our precision and channels-last."""
     draw_frames(root, 1)
@@ -108,7 +115,7 @@ def steps(root, shrink=1, methods=tuple(SHAPES)):
         show("Its peak memory", [tuned_peak], [peak], "GB")
         show(f"{name}, against the authors' float32", _alone(_theirs, method, shape, False)[0], ours)
         if DEVICE.type == "cuda":
-            show(f"{name}: eager (first) against compiled", ours, _alone(_ours, root, *keys, "trainer.compile=true")[0])
+            _show_faster_ways(name, ours, root, keys)
     if DEVICE.type != "cuda":
         unmeasured("Steps on a GPU", "there is none; `make gpu-check` measures them")
 
@@ -120,9 +127,7 @@ def small_steps(root):
 def default_recipe(root):
     """A self-training step of the default recipe, and predicting with its model."""
     draw_frames(root, 1)
-    eager = _alone(_ours, root, *DEFAULT)[0]
-    compiled = _alone(_ours, root, *DEFAULT, "trainer.compile=true")[0]
-    show("The default recipe's step: eager (first) against compiled", eager, compiled)
+    _show_faster_ways("The default recipe's step", _alone(_ours, root, *DEFAULT)[0], root, DEFAULT)
     model = uda_seg.build_model("dinov2_s_detail", list("ab"), pretrained=False).eval().to(DEVICE)
     predictor = uda_seg.Predictor([(model, uda_seg.Framing(448))])
     image = torch.randint(256, (1, 3, 720, 1280), dtype=torch.uint8)

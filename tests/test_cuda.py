@@ -90,8 +90,8 @@ def test_two_gpus_equal_one(streets, trained):
 def test_cuda_graphs_give_the_eager_updates(streets, trained, compile):
     keys = ("method=vfm_uda", f"init={trained}", "optimizer=sgd", "optimizer.lr=0.01", "trainer.accelerator=cuda")
     keys += ("crop=[64,64]", "trainer.max_steps=8")
-    fit(*tiny(streets, "eager", *keys, "trainer.cuda_graphs=false"))
-    fit(*tiny(streets, "graphs", *keys, f"trainer.compile={compile}"))
+    fit(*tiny(streets, "eager", *keys))
+    fit(*tiny(streets, "graphs", *keys, "trainer.cuda_graphs=true", f"trainer.compile={compile}"))
     assert_same_updates("eager", "graphs", trained, within=0.05)
 
 

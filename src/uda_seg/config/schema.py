@@ -43,7 +43,7 @@ class TrainerConfig:
     sync_batchnorm: Free[bool] = True
     precision: Free[int | str] = "auto"
     compile: Free[bool] = False
-    cuda_graphs: Free[bool] = True
+    cuda_graphs: Free[bool] = False
     deterministic: Free[bool | Literal["warn"] | None] = None
     benchmark: Free[bool | None] = None
     val_check_interval: Free[int | None] = None  # steps between scores; the last model is always scored

@@ -76,7 +76,7 @@ class Method(TrainingModule):
         accumulate: Supplied[int] = 1,
         clip: Supplied[float | None] = None,
         compile: Supplied[bool] = False,
-        cuda_graphs: Supplied[bool] = True,
+        cuda_graphs: Supplied[bool] = False,
     ) -> None:
         super().__init__(model, framing, optimization or Optimization(), accumulate, clip, compile, cuda_graphs)
         require_range("method.dice", dice, 0)
