@@ -20,7 +20,7 @@ GOOGLE_NEWS = "word2vec-google-news-300"
 URL = f"https://github.com/piskvorky/gensim-data/releases/download/{GOOGLE_NEWS}/{GOOGLE_NEWS}.gz"
 SHA256 = "cdd97c3b73abcd8e1437ad3837b8faf98fc21258f61f031721fe3e2096ed89d9"
 
-type Records = Iterator[tuple[bytes, NDArray[np.float32]]]
+type Records = Iterator[tuple[str, NDArray[np.float32]]]
 
 
 class WordVectors(NamedTuple):
@@ -63,15 +63,17 @@ def _collected(records: Records, count: int, width: int) -> WordVectors:
     for _ in range(count):
         if not (record := next(records, None)):
             raise EOFError(f"it ends before its {count:,} words")
-        if (word := record[0].decode()) not in rows:
-            values[rows.setdefault(word, len(rows))] = record[1]
+        word, vector = record
+        if word not in rows:
+            values[len(rows)] = vector
+            rows[word] = len(rows)
     vectors = torch.from_numpy(values[: len(rows)])
     return WordVectors(rows, F.normalize(vectors, out=vectors))
 
 
 def _text_records(file: IO[bytes], width: int) -> Records:
     for word, *numbers in map(bytes.split, file):
-        yield word, np.array(numbers, np.float32).reshape(width)
+        yield word.decode(), np.array(numbers, np.float32).reshape(width)
 
 
 def _binary_records(file: IO[bytes], width: int) -> Records:
@@ -79,6 +81,6 @@ def _binary_records(file: IO[bytes], width: int) -> Records:
     while chunk := file.read(2**20):
         unread, end = unread + chunk, 0
         while match := record.match(unread, end):
-            yield match[1], np.frombuffer(match[2], "<f4")
+            yield match[1].decode(), np.frombuffer(match[2], "<f4")
             end = match.end()
         unread = unread[end:]
